@@ -1,0 +1,41 @@
+AC_INIT([Weir], [0.1.0], [], [weir])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+AM_PROG_AS
+AM_PROG_AR
+AC_PROG_LN_S
+LT_INIT([disable-static])
+PKG_INSTALLDIR
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
+
+PKG_CHECK_MODULES([BSD], [libbsd])
+PKG_CHECK_MODULES([SQLITE], [sqlite3])
+PKG_CHECK_MODULES([EVENT], [libevent_core])
+PKG_CHECK_MODULES([INIH], [inih])
+PKG_CHECK_MODULES([JANSSON], [jansson])
+PKG_CHECK_MODULES([MHD], [libmicrohttpd])
+PKG_CHECK_MODULES([CURL], [libcurl])
+PKG_CHECK_MODULES([NCURSES], [ncursesw])
+
+PKG_CHECK_MODULES([NATS], [libnats], [have_nats=yes], [have_nats=no])
+AM_CONDITIONAL([HAVE_NATS], [test "$have_nats" = yes])
+
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
+AC_CACHE_CHECK([for a Python with pytest], [ac_cv_path_PYTHON],
+	[AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
+		[$ac_path_PYTHON -c 'import pytest' 2>/dev/null && ac_cv_path_PYTHON=$ac_path_PYTHON ac_path_PYTHON_found=:],
+		[ac_cv_path_PYTHON=python3], [/usr/bin:$PATH])])
+AC_SUBST([PYTHON], [$ac_cv_path_PYTHON])
+
+AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([tests/env], [chmod +x tests/env])
+AC_OUTPUT
