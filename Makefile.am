@@ -28,6 +28,7 @@ SUFFIXES = .pc.in .pc
 
 include lib/coro/local.am
 include lib/shm/local.am
+include lib/util/local.am
 include client/local.am
 include worker/local.am
 include brokerd/local.am

@@ -1,0 +1,152 @@
+/*
+ * libweir: look at a broker and operate it. <weir/client.h> includes this.
+ *
+ * The library allocates the structs here, and later releases add members at their ends: never embed or copy one.
+ */
+#ifndef WEIR_ADMIN_H
+#define WEIR_ADMIN_H
+
+#include <weir/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct weir;
+
+enum weir_state {
+	WEIR_DELAYED = 1, /* waits in the store for a time, a need or a permit */
+	WEIR_QUEUED,
+	WEIR_RUNNING,
+	WEIR_RETRYING, /* keeps its permit while it waits out a backoff */
+	WEIR_DONE,
+	WEIR_DEAD,
+	WEIR_CANCELLED,
+};
+WEIR_API const char *weir_state_name(enum weir_state);
+
+/* Why a submit was answered busy. */
+enum weir_refusal {
+	WEIR_REFUSED_CAP,
+	WEIR_REFUSED_QUEUE_CAP,
+	WEIR_REFUSED_MEMORY,
+	WEIR_REFUSED_BACKLOG,
+	WEIR_REFUSED_DEAD_MAX,
+};
+#define WEIR_REFUSALS 8					   /* room for causes to come */
+WEIR_API const char *weir_refusal_name(enum weir_refusal); /* NULL past the last */
+
+/* Bucket i counts times under 2^i microseconds that no earlier bucket counts; the last takes the rest. */
+#define WEIR_BUCKETS 32
+struct weir_histogram {
+	uint64_t buckets[WEIR_BUCKETS];
+	uint64_t sum_usec;
+};
+
+struct weir_counts {
+	/* Now. in_flight = queued + retrying + running. */
+	uint64_t in_flight, queued, retrying, running, delayed, dead_letters;
+	/* So far. rejected is the sum of refusals. */
+	uint64_t accepted, rejected, done, dead, cancelled;
+	uint64_t refusals[WEIR_REFUSALS];
+	struct weir_histogram waiting_time, running_time; /* sampled when jobs come very fast */
+};
+
+struct weir_queue_stats {
+	const char *name;
+	const struct weir_counts *counts;
+	int paused, durable;
+	uint32_t cap, concurrency; /* 0: no limit */
+	double rate;		   /* jobs a second; 0: no limit */
+	uint32_t workers;	   /* that serve it */
+	int64_t oldest_ready;	   /* how long the oldest queued job has waited */
+};
+
+struct weir_worker_stats {
+	const char *name;
+	int pid;	    /* in the worker's own PID namespace */
+	int same_namespace; /* nonzero: that is the caller's too */
+	uint32_t running, concurrency, coroutines;
+	size_t nqueues;
+	const char *const *queues;
+};
+
+struct weir_metric {
+	const char *name; /* a Prometheus series, labels included */
+	uint64_t value;	  /* summed over the processes that set it */
+};
+
+struct weir_stats {
+	const char *identity;
+	int broker_up, broker_pid, stopping;
+	uint32_t cap, max_cap, max_queues;
+	uint64_t max_payload, memory, memory_used;
+	const struct weir_counts *counts;
+	size_t nqueues, nworkers, nmetrics;
+	const struct weir_queue_stats *const *queues; /* by name */
+	const struct weir_worker_stats *const *workers;
+	const struct weir_metric *const *metrics;
+};
+
+/* Reads the segment alone, so it works while brokerd is down. */
+WEIR_API int weir_stats(struct weir *, struct weir_stats **);
+WEIR_API void weir_stats_close(struct weir_stats *);
+
+/* Publishes a figure among the stats for as long as this handle is open. Names that end in _total are counters. */
+WEIR_API int weir_metric_set(struct weir *, const char *name, uint64_t value);
+
+struct weir_job_info {
+	uint64_t id;
+	const char *queue;
+	enum weir_state state;
+	int priority;
+	uint32_t attempts, max_attempts; /* used up, and allowed */
+	int worker_pid;			 /* while it runs */
+	int64_t due, ended;		 /* nanoseconds since 1970, or 0 */
+	const char *key, *error;	 /* "" for none */
+	size_t nneeds;
+	const uint64_t *needs; /* those still awaited */
+	size_t len;
+	const void *payload; /* NULL from weir_list() without WEIR_LIST_PAYLOADS */
+};
+
+WEIR_API int weir_show(struct weir *, uint64_t id, struct weir_job_info **);
+WEIR_API void weir_job_info_close(struct weir_job_info *);
+
+/* Calls fn for each job, by id, until it returns nonzero, which is then returned. queue NULL, state 0: all. */
+#define WEIR_LIST_PAYLOADS 1
+WEIR_API int weir_list(struct weir *, const char *queue, enum weir_state state, int flags,
+    int (*fn)(const struct weir_job_info *, void *), void *arg);
+
+/* 0 if the job is now cancelled, or was before; -EALREADY if it has ended otherwise. */
+WEIR_API int weir_cancel(struct weir *, uint64_t id);
+
+/* id 0: every dead letter, or every one of queue if that is not NULL. count may be NULL. */
+WEIR_API int weir_dead_retry(struct weir *, const char *queue, uint64_t id, uint64_t *count);
+WEIR_API int weir_dead_drop(struct weir *, const char *queue, uint64_t id, uint64_t *count);
+
+WEIR_API int weir_pause(struct weir *, const char *queue);
+WEIR_API int weir_resume(struct weir *, const char *queue);
+WEIR_API int weir_purge(struct weir *, const char *queue, uint64_t *count); /* cancels all that is not running */
+WEIR_API int weir_queue_delete(struct weir *, const char *queue); /* -ENOTEMPTY while it has jobs or dead letters */
+
+/* For the broker's owner and root. */
+WEIR_API int weir_set_cap(struct weir *, uint32_t cap);
+WEIR_API int weir_reload(struct weir *);
+WEIR_API int weir_restart_pool(struct weir *, const char *pool); /* returns once every worker is replaced */
+WEIR_API int weir_stop(struct weir *, int64_t grace);		 /* returns once brokerd has gone; 0: 30 s */
+
+/* Audits the segment and the store. Calls fn for each fault found, and returns how many there were. */
+WEIR_API int weir_check(struct weir *, void (*fn)(const char *fault, void *), void *arg);
+
+/* Calls fn for each of this user's named brokers that has a segment, until it returns nonzero. */
+WEIR_API int weir_brokers(int (*fn)(const char *name, void *), void *arg);
+
+/* More about the error that this thread's last failed call returned, or "". Read it before any other call. */
+WEIR_API const char *weir_error_detail(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

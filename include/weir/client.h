@@ -1,0 +1,92 @@
+/*
+ * libweir: submit jobs to a broker, and wait for them. See weir(3).
+ *
+ * Calls return 0 or a negative errno value, and leave their out-parameters alone when they fail. A handle may be
+ * shared between threads, and works on both sides of fork() and across a restart of the broker.
+ */
+#ifndef WEIR_CLIENT_H
+#define WEIR_CLIENT_H
+
+#include <sys/uio.h>
+
+#include <weir/admin.h>
+#include <weir/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WEIR_NAME_MAX 40    /* bytes in the name of a broker or a queue */
+#define WEIR_KEY_MAX 255    /* bytes in a key */
+#define WEIR_NEEDS_MAX 1024 /* jobs that one job may need */
+
+#define WEIR_ATTEMPTS_FOREVER UINT32_MAX
+
+enum weir_priority { WEIR_PRIORITY_LOW = -1, WEIR_PRIORITY_NORMAL, WEIR_PRIORITY_HIGH };
+
+struct weir_queue;
+struct weir_reservation;
+struct weir_result;
+
+struct weir_job_opts {
+	uint32_t size;
+	int32_t priority;      /* enum weir_priority */
+	uint32_t attempts;     /* default: the queue's */
+	uint32_t keep;	       /* nonzero: keep a record and the result for keep_for */
+	int64_t admit_timeout; /* how long to wait for a permit; default 100 ms */
+	int64_t timeout;       /* for each attempt; default: the queue's */
+	int64_t delay;	       /* run no sooner than this long from now */
+	int64_t at;	       /* or than this time, in nanoseconds since 1970 */
+	const char *key;       /* while a job of the queue with this key lives, its id is returned instead */
+	const uint64_t *needs; /* run once these jobs are done */
+	size_t nneeds;
+};
+/* clang-format off */
+#define WEIR_JOB_OPTS_INIT { sizeof(struct weir_job_opts), 0, 0, 0, 0, 0, 0, 0, NULL, NULL, 0 }
+/* clang-format on */
+
+WEIR_API int weir_open(struct weir **, const char *broker);
+WEIR_API void weir_close(struct weir *);
+
+/* The queue belongs to the handle; asking again for a name gives the same pointer. */
+WEIR_API int weir_queue(struct weir *, const char *name, struct weir_queue **);
+
+WEIR_API int weir_submit(
+    struct weir_queue *, const void *payload, size_t len, const struct weir_job_opts *, uint64_t *id);
+WEIR_API int weir_submit_batch(
+    struct weir_queue *, const struct iovec *, size_t n, const struct weir_job_opts *, uint64_t *ids);
+
+/*
+ * Takes a permit and room for len bytes, to be written in place at *payload. weir_commit() submits the first len of
+ * them. It ends the reservation whatever it returns, as weir_abort() does.
+ */
+WEIR_API int weir_reserve(
+    struct weir_queue *, size_t len, const struct weir_job_opts *, struct weir_reservation **, void **payload);
+WEIR_API int weir_commit(struct weir_reservation *, size_t len, uint64_t *id);
+WEIR_API void weir_abort(struct weir_reservation *);
+
+/* These return 0 for any outcome. -ETIMEDOUT leaves the job running. weir_wait() takes NULL for its result. */
+WEIR_API int weir_call(struct weir_queue *, const void *payload, size_t len, const struct weir_job_opts *,
+    int64_t deadline, struct weir_result **);
+WEIR_API int weir_wait(struct weir *, uint64_t id, int64_t deadline, struct weir_result **);
+
+/* The record of a job that has ended: -EAGAIN while it lives, -ENOENT if it left none. */
+WEIR_API int weir_result_open(struct weir *, uint64_t id, struct weir_result **);
+WEIR_API uint64_t weir_result_id(const struct weir_result *);
+WEIR_API enum weir_state weir_result_outcome(const struct weir_result *);	/* WEIR_DONE, _DEAD or _CANCELLED */
+WEIR_API const void *weir_result_data(const struct weir_result *, size_t *len); /* a NUL follows it */
+WEIR_API const char *weir_result_error(const struct weir_result *);		/* "" if done */
+WEIR_API void weir_result_close(struct weir_result *);
+
+/* Until the queue has no job left: none queued, running, retrying or delayed. */
+WEIR_API int weir_wait_queue(struct weir_queue *, int64_t deadline);
+
+/* What an error means when Weir returns it. */
+WEIR_API const char *weir_strerror(int error);
+WEIR_API const char *weir_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,83 @@
+/*
+ * libweir-worker: claim jobs from a broker and run them. See weir_worker_open(3).
+ *
+ * Calls return 0 or a negative errno value. A worker follows its broker across a restart; it does not survive fork().
+ */
+#ifndef WEIR_WORKER_H
+#define WEIR_WORKER_H
+
+#include <weir/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct weir_context;
+struct weir_job;
+struct weir_worker;
+
+/* A job's status: 0 for done, one of these, or anything else for another attempt. */
+#define WEIR_JOB_FATAL (-0x10000)  /* dead, with no other attempt */
+#define WEIR_JOB_RETURN (-0x10001) /* not run: back to the front of its queue, with no attempt used */
+
+struct weir_worker_opts {
+	uint32_t size;
+	uint32_t concurrency; /* jobs at once; default 256 */
+	uint32_t pin;	      /* nonzero: a handler stays on one thread */
+	uint32_t supervises;  /* nonzero: the worker itself kills what outlasts kill_after, so brokerd spares it */
+	const char *name;     /* shown in the stats; default: the program's */
+};
+/* clang-format off */
+#define WEIR_WORKER_OPTS_INIT { sizeof(struct weir_worker_opts), 0, 0, 0, NULL }
+/* clang-format on */
+
+WEIR_API int weir_worker_open(struct weir_worker **, const char *broker, const struct weir_worker_opts *);
+WEIR_API void weir_worker_close(struct weir_worker *);
+
+/* Handlers, each run in a coroutine. weir_worker_run() returns 0 after weir_worker_stop(), SIGTERM or SIGINT. */
+WEIR_API int weir_worker_handle(
+    struct weir_worker *, const char *queue, int (*fn)(struct weir_job *, void *), void *arg);
+WEIR_API int weir_worker_run(struct weir_worker *);
+
+/* No more jobs are claimed, and those that run may finish. Safe in a signal handler. */
+WEIR_API void weir_worker_stop(struct weir_worker *);
+
+/*
+ * Or on the caller's own threads, with no scheduler and no signal handler. Join first; then any thread may take, and
+ * any may finish. weir_worker_take() gives -ETIMEDOUT, -ESHUTDOWN after weir_worker_stop(), and -EINTR if a signal
+ * handler ran. weir_job_finish() ends the job's handle; -ESHUTDOWN means that a stop had already saved the job.
+ */
+WEIR_API int weir_worker_join(struct weir_worker *, const char *queue);
+WEIR_API int weir_worker_take(struct weir_worker *, int64_t deadline, struct weir_job **);
+WEIR_API int weir_job_finish(struct weir_job *, int status);
+
+WEIR_API const void *weir_job_payload(const struct weir_job *, size_t *len); /* in place and read-only */
+WEIR_API uint64_t weir_job_id(const struct weir_job *);
+WEIR_API const char *weir_job_identity(const struct weir_job *); /* the broker's, under which the id is unique */
+WEIR_API const char *weir_job_queue(const struct weir_job *);
+WEIR_API int weir_job_priority(const struct weir_job *);
+WEIR_API uint32_t weir_job_attempt(const struct weir_job *); /* from 1 */
+WEIR_API uint32_t weir_job_max_attempts(const struct weir_job *);
+WEIR_API int64_t weir_job_timeout(const struct weir_job *); /* WEIR_NEVER for none */
+WEIR_API int64_t weir_job_kill_after(const struct weir_job *);
+
+/* 0, or why the job should stop: -ECANCELED, -ETIMEDOUT, or -ESHUTDOWN once a stop has saved it. Costs no system call.
+ */
+WEIR_API int weir_job_cancelled(const struct weir_job *);
+
+/* Cancelled for the same reasons. NULL for a job that was taken. */
+WEIR_API struct weir_context *weir_job_context(struct weir_job *);
+
+/* Nonzero if a reply would be read or kept. That can become so while the job runs. */
+WEIR_API int weir_job_wants_reply(const struct weir_job *);
+
+/* Each replaces what an earlier call set. A reply may be as long as a payload; an error is cut at 8k. */
+WEIR_API int weir_job_reply(struct weir_job *, const void *, size_t);
+WEIR_API void weir_job_error(struct weir_job *, const char *format, ...) __attribute__((format(printf, 2, 3)));
+WEIR_API void weir_job_retry_after(struct weir_job *, int64_t delay); /* instead of the backoff, if the job fails */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,97 @@
+/*
+ * protocol.h - what libweir and brokerd say over the control socket.
+ *
+ * The socket is a Unix stream. A client sends one request, reads its reply, and may then send another; it abandons a
+ * request by closing. Both are a fixed header and then `len` bytes, in the host's byte order. Only the first two
+ * fields of each header and the reply's status outlast a change of CONTROL_VERSION, to which brokerd answers -EPROTO.
+ *
+ * A failed request's reply has a sentence for the user as its body, or nothing.
+ */
+#ifndef WEIR_CONTROL_PROTOCOL_H
+#define WEIR_CONTROL_PROTOCOL_H
+
+#include <stdint.h>
+
+#include <weir/client.h>
+
+#define CONTROL_VERSION 1
+#define CONTROL_BODY_MAX (1u << 30) /* brokerd may refuse sooner, with -EMSGSIZE, what its limits rule out */
+
+enum control_op {
+	/*
+	 * queue. Body: a control_submit, its needs (uint64_t), a length (uint32_t) for each of its jobs, its key, and
+	 * the payloads, without padding. Reply: the ids. brokerd never waits for room: it answers -EBUSY at once, with
+	 * the enum weir_refusal as value, and the client waits, asks again and counts the refusal. brokerd counts
+	 * acceptance.
+	 */
+	CONTROL_SUBMIT = 1,
+	/* id. Answered when the job has ended. value: the outcome. Body: the result if done, else the error. */
+	CONTROL_WAIT,
+	CONTROL_RESULT, /* id. As CONTROL_WAIT, but at once: -EAGAIN if it lives, -ENOENT if it left no record. */
+	CONTROL_SHOW,	/* id. Body: one control_job, with its payload. */
+	/*
+	 * queue or "", id: list only greater ones, value: an enum weir_state or 0, flags: WEIR_LIST_PAYLOADS.
+	 * Body: as many control_jobs, by id, as make a page; none at the end.
+	 */
+	CONTROL_LIST,
+	CONTROL_CANCEL,	    /* id */
+	CONTROL_DEAD_RETRY, /* id or 0, queue or "". value: how many. */
+	CONTROL_DEAD_DROP,  /* the same */
+	CONTROL_PAUSE,	    /* queue, which is created if need be */
+	CONTROL_RESUME,	    /* queue */
+	CONTROL_PURGE,	    /* queue. value: how many. */
+	CONTROL_DELETE,	    /* queue */
+	CONTROL_CAP,	    /* value */
+	CONTROL_RELOAD,
+	CONTROL_RESTART, /* queue: the pool's name. Answered when the last worker is replaced. */
+	CONTROL_STOP,	 /* value: the grace. Answered when all is saved and removed; then brokerd exits. */
+	CONTROL_CHECK,	 /* Audits the segment and the store. Body: a line for each fault. */
+};
+
+struct control_request {
+	uint32_t len;
+	uint16_t version;
+	uint16_t op;
+	uint64_t id;
+	int64_t value;
+	uint32_t flags;
+	char queue[WEIR_NAME_MAX + 4]; /* ends with a NUL */
+};
+
+struct control_reply {
+	uint32_t len;
+	uint16_t version;
+	int16_t status; /* 0 or a negative errno value */
+	int64_t value;
+};
+
+enum {
+	CONTROL_SUBMIT_KEEP = 1,
+	CONTROL_SUBMIT_CALL = 2, /* a CONTROL_WAIT follows: keep the result long enough for it */
+};
+
+struct control_submit {
+	uint32_t njobs, nneeds, key_len;
+	uint32_t flags;
+	int32_t priority;  /* enum weir_priority */
+	uint32_t attempts; /* 0: the queue's */
+	int64_t timeout;   /* 0: the queue's */
+	int64_t delay, at; /* at most one is nonzero */
+};
+
+/* Followed by its needs (uint64_t), key, error and payload, without padding. */
+struct control_job {
+	uint64_t id;
+	int64_t due, ended; /* nanoseconds since 1970, or 0 */
+	int32_t state, priority, worker_pid;
+	uint32_t attempts, max_attempts;
+	uint32_t nneeds, key_len, error_len;
+	uint32_t len;	      /* the payload's length */
+	uint32_t payload_len; /* how much of it follows: all or nothing */
+	char queue[WEIR_NAME_MAX + 8];
+};
+
+_Static_assert(sizeof(struct control_request) == 72 && sizeof(struct control_reply) == 16, "wire format");
+_Static_assert(sizeof(struct control_submit) == 48 && sizeof(struct control_job) == 112, "wire format");
+
+#endif
