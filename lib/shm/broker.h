@@ -1,0 +1,153 @@
+/*
+ * broker.h - what brokerd alone does to the segment.
+ *
+ * One thread makes all these calls, bar broker_sleep() and broker_interrupt(). Each is a step after which brokerd may
+ * die: the next one finds every slot in a state that it can go on from. A slot is named by its index.
+ */
+#ifndef WEIR_SHM_BROKER_H
+#define WEIR_SHM_BROKER_H
+
+#include "lib/shm/segment.h"
+
+/* A checked copy of what a slot holds. */
+struct job_view {
+	uint32_t index;
+	uint64_t state; /* test it for CANCEL, WATCHED, CALLED and ALONE */
+	enum phase phase;
+	enum reason reason; /* HANDED and HELD */
+	uint32_t owner;	    /* the other phases */
+	uint64_t id, ticket;
+	uint32_t queue;	       /* always a valid index */
+	int priority;	       /* enum weir_priority */
+	uint32_t flags;	       /* SLOT_ */
+	uint32_t attempts;     /* used up, counting the failure that `reason` may report */
+	uint32_t max_attempts; /* 0: the queue's */
+	int64_t timeout;       /* 0: the queue's */
+	int64_t ready_at;
+	int64_t deadline;    /* RUNNING with a timeout; else 0 */
+	int64_t retry_after; /* REASON_FAILED: 0 for the backoff, WEIR_NOWAIT for none */
+	int64_t due;	     /* REASON_RETRYING */
+	/* In place: steady only while HELD. After copying them in another phase, ask job_view_is_current(). */
+	const void *payload, *reply;
+	size_t len, reply_len;
+	bool damaged; /* a field was out of range, and reads as empty or 0: the job cannot run */
+};
+
+/* False if the slot holds no accepted job that has yet to end: true for QUEUED, RUNNING, HANDED and HELD. */
+bool job_view(const struct segment *, uint32_t index, struct job_view *);
+bool job_view_is_current(const struct segment *, const struct job_view *);
+uint32_t slots_used(const struct segment *); /* no slot at or past it has been */
+uint64_t greatest_generation(const struct segment *);
+
+/*
+ * Starting. Takes the entry BROKER, or gives -EADDRINUSE if a live brokerd has it. Then recovers from the death of
+ * the last brokerd and of anyone else. HELD slots stay as they are, to be found by job_view().
+ */
+int broker_join(struct segment *);
+
+/* Recovers after each process that has died since the last call, and returns how many. `report` may be NULL. */
+struct death {
+	int pid;
+	enum role role;
+	char name[WEIR_NAME_MAX + 1];
+	uint32_t running; /* jobs that it had started */
+	uint64_t blamed;  /* the id of the one that is charged, and arrives in the inbox, or 0 */
+};
+int broker_recover(struct segment *, void (*report)(const struct death *, void *), void *arg);
+
+/* Mends the hints, as recovery does, when nobody has died. It takes time in proportion to the cap. */
+void broker_restore_hints(struct segment *);
+
+/* Makes the next HANDED slot HELD. */
+bool broker_receive(struct segment *, struct job_view *);
+
+/* For a thread of its own: until the inbox has something, broker_interrupt() or the deadline. */
+void broker_sleep(struct segment *, int64_t deadline);
+void broker_interrupt(struct segment *);
+
+/*
+ * Admitting a job: broker_fill(), then broker_publish() or broker_discard(). If brokerd dies in between, the slot is
+ * freed. broker_fill() never waits: it gives -EBUSY and the cause, -EMSGSIZE or -ESHUTDOWN. It does not look at
+ * QUEUE_DURABLE or QUEUE_DEAD_FULL, and none of the three counts anything.
+ */
+struct job_spec {
+	uint64_t id; /* 0: the ticket, which *id then returns */
+	uint32_t queue;
+	int priority;
+	uint32_t flags; /* SLOT_KEEP, SLOT_BROKER_FLAGS */
+	uint32_t attempts, max_attempts;
+	int64_t timeout;
+	const void *payload;
+	size_t len;
+};
+int broker_fill(struct segment *, const struct job_spec *, uint32_t *index, uint64_t *id, enum weir_refusal *);
+void broker_publish(struct segment *, uint32_t index, uint64_t flags); /* WATCHED, ALONE */
+void broker_discard(struct segment *, uint32_t index);
+/* Keeps producers from new permits until then, so that they cannot starve due jobs. A few milliseconds; 0 ends it. */
+void broker_reserve_permits(struct segment *, int64_t until);
+
+/*
+ * Each of these acts only if the slot still holds the job with this ticket, and returns false if that has ended.
+ * broker_watch() sets WATCHED. broker_cancel() sets CANCEL and WATCHED; a job that was QUEUED is then HELD, as
+ * REASON_SEIZED, and one that is RUNNING has its worker told. Look at the slot again to see which.
+ * broker_cancel_queued() is the same for a job that is QUEUED, and false for any other.
+ */
+bool broker_watch(struct segment *, uint64_t ticket);
+bool broker_cancel(struct segment *, uint64_t ticket);
+bool broker_cancel_queued(struct segment *, uint64_t ticket);
+
+/* What to do with a HELD slot. broker_hold() makes it REASON_RETRYING, and keeps only the start of its error. */
+void broker_hold(struct segment *, uint32_t index, int64_t due);
+/* At the front of its queue after REASON_CRASHED, else at the back. */
+void broker_requeue(struct segment *, uint32_t index);
+/* Answers its caller, if it has one, and frees the permit. error NULL: the reply stands. Counts the outcome. */
+void broker_conclude(struct segment *, uint32_t index, enum weir_state outcome, const char *error);
+
+/*
+ * True if a job with a timeout has started since the last call, or one was still running at it; then calls fn for
+ * each that has outlasted its deadline by kill_after. Call it a few times a second while it returns true; a worker
+ * that starts such a job after it has returned false ends broker_sleep().
+ */
+bool broker_overdue(struct segment *, int64_t now, void (*fn)(const struct job_view *, void *), void *arg);
+
+/* The process that runs a job. False if it has died. */
+struct worker_view {
+	int pid;
+	bool same_namespace, supervises;
+};
+bool broker_worker(struct segment *, const struct job_view *, struct worker_view *);
+/* Blames the job for its worker's coming death, and asks that worker to kill itself, which a stopped one cannot do. */
+void broker_doom(struct segment *, const struct job_view *);
+
+int broker_set_cap(struct segment *, uint32_t cap); /* -EINVAL outside 1 to max_cap */
+uint32_t broker_cap(const struct segment *);
+void broker_set_generation_limit(struct segment *, uint64_t);
+
+/* Queues. queue_open() and queue_name() are in queue.h, and the figures in census.h. */
+struct queue_settings {
+	bool durable;
+	uint32_t cap, concurrency, attempts; /* 0: none, none, the default */
+	int64_t timeout, kill_after, interval;
+};
+void broker_configure(struct segment *, uint32_t queue, const struct queue_settings *);
+void broker_set_paused(struct segment *, uint32_t queue, bool);
+bool broker_is_paused(const struct segment *, uint32_t queue);
+/* Lower `delayed` only after publishing the job, so that the queue never looks empty in between. */
+void broker_set_stored(struct segment *, uint32_t queue, uint64_t delayed, uint64_t dead_letters, bool dead_full);
+/* Counts n jobs as accepted (WEIR_QUEUED), or as having ended outside any slot. */
+void broker_count(struct segment *, uint32_t queue, enum weir_state, uint64_t n);
+int broker_delete_queue(struct segment *, uint32_t queue); /* -ENOTEMPTY while a slot holds one of its jobs */
+
+/*
+ * Stopping, in three steps, which may be repeated after a death in any of them.
+ * broker_close_gate(): nothing more is admitted or claimed. Running jobs go on, and so do the inbox and recovery.
+ * broker_seal(): every job that has not ended becomes HELD: as REASON_SEIZED, unless it had a reason. Finish or discard
+ *	what broker_fill() began first. Conclude the jobs that have an outcome, and save the others by ready_at.
+ * broker_remove(): unlinks the segment, if the name is still its own, and tells everyone that it is gone.
+ */
+void broker_close_gate(struct segment *);
+bool broker_is_stopping(const struct segment *);
+void broker_seal(struct segment *);
+void broker_remove(struct segment *);
+
+#endif

@@ -1,0 +1,270 @@
+/*
+ * layout.h - what is in the segment, and who writes it. weir-internals(7) tells how the parts work together.
+ *
+ * A permit is a slot, and the slot's state word is the only truth: every change of hands is one compare-and-swap on
+ * it. All else (rings, the free map, bells) is a hint that recovery can rebuild, or a stamp that lapses by itself when
+ * the slot's generation moves on. No lock is ever held here, so no death can leave one behind.
+ *
+ * Whoever may attach can write anything anywhere. So an index or a length is copied out, then checked against the
+ * process's private struct segment, and every loop over shared data is bounded.
+ */
+#ifndef WEIR_SHM_LAYOUT_H
+#define WEIR_SHM_LAYOUT_H
+
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <weir/client.h>
+
+#define SEGMENT_MAGIC UINT64_C(0x2e6d687372696557) /* "Weirshm." */
+#define SEGMENT_LAYOUT 1			   /* change it with anything in this file */
+
+#define LINE _Alignas(64)
+
+enum {
+	IDENTITY_LEN = 16,
+	MAX_SLOTS = (1 << 20) - 1,
+	MAX_QUEUES = 1024,
+	MAX_ENTRIES = 2048,
+	MAX_METRICS = 256,
+	PRIORITIES = 3, /* ranks, from 0 for high */
+	INLINE_PAYLOAD = 128,
+	INLINE_REPLY = 96,
+	ERROR_MAX = 8192,
+	POOL_UNIT = 1024,
+	SLOTS_PER_WORD = 32, /* of the free map */
+};
+
+/* Registry entries, which are also the owners in state words. */
+enum { NOBODY, BROKER, FIRST_CLIENT };
+
+/*
+ * A ticket names one use of one slot: generation << 20 | index. It is the id of a job submitted through the segment.
+ * No slot has the index STORE_INDEX, so brokerd numbers the jobs that start life in the store with it.
+ */
+#define STORE_INDEX MAX_SLOTS
+#define TICKET(generation, index) ((uint64_t)(generation) << 20 | (index))
+#define TICKET_INDEX(ticket) ((uint32_t)((ticket)&MAX_SLOTS))
+#define TICKET_GENERATION(ticket) ((uint64_t)(ticket) >> 20)
+
+/*
+ *	FREE -> FILLING -> [COMMITTED ->] QUEUED -> RUNNING -> FREE
+ *	                                  ^  |       |    \-> ANSWERED -> FREE
+ *	                                  |  v       v         ^
+ *	                                  HELD <-- HANDED      |
+ *	                                     \-----------------+-> FREE
+ */
+enum phase {
+	SEALED,	   /* taken out of use by a stop */
+	FREE,	   /* entering it starts the next generation */
+	FILLING,   /* its owner is writing a job that is not yet accepted */
+	COMMITTED, /* the last slot of a batch: the whole batch is accepted, and its owner is queueing it */
+	QUEUED,	   /* anyone's to claim; the owner is who must still name it in a ring */
+	RUNNING,
+	HANDED,	  /* on its way to brokerd; a reason stands in place of the owner */
+	HELD,	  /* brokerd's, with a reason; the next brokerd goes on from there */
+	ANSWERED, /* ended; the owner is the caller, who has yet to read the result */
+	PHASES,
+};
+
+enum reason {
+	REASON_DONE = 1, /* the reply is its result */
+	REASON_FAILED,	 /* the reply is its error */
+	REASON_FATAL,	 /* the same, and it is not to be retried */
+	REASON_CRASHED,	 /* its worker died, and it is to blame */
+	REASON_SEIZED,	 /* taken back with no attempt used */
+	REASON_RETRYING, /* brokerd's own: waits until tail.due */
+	REASONS,
+};
+
+/* The state word: generation:43, owner or reason:12, flags:5, phase:4. */
+enum {
+	PHASE_MASK = 0xf,
+	CANCEL = 1 << 4,  /* set by brokerd: it ends as cancelled, whatever its handler returns */
+	WATCHED = 1 << 5, /* its outcome goes to brokerd */
+	CALLED = 1 << 6,  /* slot.caller waits for its outcome */
+	ALONE = 1 << 7,	  /* a suspect in a crash: its worker runs nothing beside it */
+	MARK = 1 << 8,	  /* has a meaning in three phases, and lapses with each: */
+	DOUBTED = MARK,	  /* FILLING: look at the gate and the queue again before publishing */
+	FRONT = MARK,	  /* QUEUED: no ring need name it, and it goes before those that one does */
+	UNSTARTED = MARK, /* RUNNING: claimed, but its handler has not begun */
+	LASTING_FLAGS = CANCEL | WATCHED | CALLED | ALONE,
+	OWNER_SHIFT = 9,
+	GENERATION_SHIFT = 21,
+};
+
+/* slot.flags */
+enum {
+	SLOT_KEEP = 1 << 0,  /* leave a record; implies WATCHED */
+	SLOT_TIMED = 1 << 1, /* tail.deadline belongs to this attempt */
+	/* brokerd's to define; the rest of the system passes them along */
+	SLOT_BROKER_FLAGS = 0xf0,
+};
+
+struct slot {
+	LINE _Atomic uint64_t state;
+	/* The producer writes these while FILLING, the ticket last. Later only the slot's owner may. */
+	_Atomic uint64_t ticket; /* if it is not this generation's, the rest is left over from another */
+	int64_t ready_at;	 /* when it was last queued */
+	int64_t timeout;	 /* 0: the queue's */
+	uint64_t leader;	 /* in a batch: the ticket of the slot that commits it */
+	uint32_t len, block;	 /* block: its first pool unit, unless it is inline */
+	uint32_t attempts;	 /* used up */
+	uint32_t max_attempts;	 /* 0: the queue's */
+	uint16_t queue, caller;
+	uint8_t rank;
+	uint8_t weight; /* how many jobs its times stand for in the histograms */
+	_Atomic uint8_t flags;
+	uint8_t renamed; /* its id is tail.id, not its ticket */
+
+	LINE unsigned char payload[INLINE_PAYLOAD];
+
+	/* Written by the owner, for the next one. A plain job that succeeds never touches it. */
+	LINE struct slot_tail {
+		uint64_t id;
+		union {
+			int64_t deadline;    /* RUNNING, with SLOT_TIMED */
+			int64_t retry_after; /* REASON_FAILED: 0 for the backoff, WEIR_NOWAIT for none */
+			int64_t due;	     /* REASON_RETRYING */
+		};
+		uint32_t attempt; /* the one that failed; slot.attempts is set to it, so that a repeat charges nothing
+				     more */
+		uint32_t outcome; /* ANSWERED: an enum weir_state */
+		uint32_t reply_len, reply_block;
+		unsigned char reply[INLINE_REPLY];
+	} tail;
+};
+
+/* A ring's ends. A position is lap << 32 | index. Its cells lie elsewhere in the segment. */
+struct ring {
+	LINE _Atomic uint64_t tail; /* producers: a position at or before the true tail */
+	_Atomic uint64_t head_seen; /* producers: the same for the head, to keep off its line */
+	_Atomic uint64_t accepted;  /* producers */
+	LINE _Atomic uint64_t head; /* consumers: no cell before it names a job that waits */
+	_Atomic uint64_t front;	    /* anyone: odd while some job may wait that no cell names */
+	_Atomic uint64_t done;	    /* consumers */
+	uint32_t holes;		    /* brokerd: jobs seized from behind the head since the last compaction */
+};
+
+/* Who sleeps until something happens. Each sleeper writes its own bit, and recovery those of the dead. */
+struct bell {
+	LINE _Atomic uint32_t words; /* which of the words below may be nonzero */
+	_Atomic uint32_t last;	     /* wakers: the entry woken most recently */
+	_Atomic uint64_t sleepers[MAX_ENTRIES / 64];
+};
+
+struct histogram {
+	_Atomic uint64_t buckets[WEIR_BUCKETS];
+	_Atomic uint64_t sum_usec;
+};
+
+enum queue_phase { QUEUE_UNUSED, QUEUE_NAMING, QUEUE_LIVE, QUEUE_DELETING };
+
+/* queue.flags */
+enum {
+	QUEUE_DURABLE = 1 << 0,	  /* submits go through brokerd */
+	QUEUE_DEAD_FULL = 1 << 1, /* submits are answered busy */
+	QUEUE_CAPPED = 1 << 2,
+	QUEUE_PAUSED = 1 << 3,
+	QUEUE_LIMITED = 1 << 4, /* by concurrency or rate */
+};
+
+struct queue {
+	LINE _Atomic uint64_t state; /* incarnation << 16 | namer << 4 | phase */
+	/* brokerd writes the settings, and the namer clears them. Zero is the default. */
+	_Atomic uint32_t flags;
+	_Atomic uint32_t cap, concurrency, attempts;
+	_Atomic int64_t timeout, kill_after;
+	_Atomic int64_t interval; /* between starts */
+
+	LINE char name[WEIR_NAME_MAX + 8];	  /* the namer's, while QUEUE_NAMING */
+	LINE _Atomic int64_t next_start;	  /* workers, under a rate; one that dies wastes a turn */
+	_Atomic uint32_t next_share, next_runner; /* anyone: where to look for a token first */
+
+	/* Counters. One whose writer dies between an event and its increment stays one short. */
+	LINE _Atomic uint64_t refusals[WEIR_REFUSALS];
+	LINE _Atomic uint64_t delayed, dead_letters;	  /* brokerd sets these, */
+	_Atomic uint64_t accepted, done, dead, cancelled; /* and adds to these what does not pass through a ring's */
+	LINE struct histogram waiting_time, running_time;
+
+	struct bell work;
+	struct ring ready[PRIORITIES];
+};
+
+enum entry_phase { ENTRY_UNUSED, ENTRY_LIVE, ENTRY_DEAD };
+enum role { ROLE_CLIENT, ROLE_WORKER, ROLE_BROKER };
+
+/* A process, for as long as it holds the lock on this entry's byte of the segment's file. */
+struct entry {
+	LINE _Atomic uint64_t mark; /* see bell.c */
+	sem_t wake;
+
+	LINE _Atomic uint64_t state; /* incarnation << 2 | phase; its owner makes it live, and recovery dead */
+	sem_t attention;	     /* brokerd posts it when it has changed a running job, the gate or `doomed` */
+	/* The owner writes these. */
+	uint64_t pid_namespace; /* its inode */
+	int32_t pid;
+	uint32_t role, concurrency, supervises;
+	_Atomic uint32_t coroutines;
+	char name[WEIR_NAME_MAX + 4];
+	_Atomic uint64_t serves[MAX_QUEUES / 64];
+
+	_Atomic uint64_t culprit; /* the ticket to blame for its death: from its last breath, brokerd or recovery */
+	_Atomic uint32_t doomed;  /* brokerd: kill yourself, for I cannot reach your PID namespace */
+};
+
+/* A figure that a client publishes. Claimed by CAS on `owner`; recovery clears those of the dead. */
+struct metric {
+	_Atomic uint32_t owner, named;
+	_Atomic uint64_t value;
+	char name[112];
+};
+
+/* header.gate: the cap in its low half, then these, then a count of changes. */
+#define GATE_CAP(gate) ((uint32_t)(gate))
+#define GATE_OPEN (UINT64_C(1) << 32)	  /* cleared when a stop begins: nothing more is admitted or claimed */
+#define GATE_SHRUNK (UINT64_C(1) << 33)	  /* slots past the cap may be in use; any producer that sees none clears it */
+#define GATE_STOPPING (UINT64_C(1) << 34) /* the opposite of GATE_OPEN, until the gate reads 0: the segment is gone */
+#define GATE_CHANGE (UINT64_C(1) << 35)
+
+struct geometry {
+	uint32_t max_cap, max_queues;
+	uint64_t memory; /* the payload pool */
+	uint64_t max_payload;
+};
+
+struct pool_cursors {
+	LINE _Atomic uint32_t small, large; /* anyone: where to look first */
+};
+
+struct header {
+	/* Written once by brokerd, the magic last. The first three stay where they are in every layout. */
+	LINE _Atomic uint64_t magic;
+	uint32_t layout;
+	uint32_t word_size; /* sem_t differs between 32-bit and 64-bit programs */
+	struct geometry geometry;
+	uint64_t first_generation;
+	char identity[IDENTITY_LEN + 8];
+
+	/* brokerd writes these. */
+	LINE _Atomic uint64_t gate;
+	_Atomic uint64_t generation_limit; /* what the store has set aside: no slot is used at or past it */
+	_Atomic int64_t reserved_until;	   /* till then, free permits are for the due jobs that brokerd holds */
+	_Atomic uint32_t slots_used;	   /* the greatest cap so far */
+	_Atomic uint32_t timed;		   /* workers set it on starting a job with a timeout; brokerd clears it */
+
+	LINE _Atomic uint64_t naming;	 /* see queue.c */
+	_Atomic uint32_t entries_used;	 /* joiners: past the greatest entry so far */
+	LINE _Atomic uint32_t next_word; /* producers: where to look in the free map */
+	struct pool_cursors payloads, replies;
+	struct bell room;
+	struct ring inbox; /* HANDED slots */
+	struct metric metrics[MAX_METRICS];
+};
+
+_Static_assert(sizeof(struct slot) == 320 && sizeof(struct ring) == 128 && sizeof(struct bell) == 320, "layout");
+_Static_assert(sizeof(struct queue) == 1600 && sizeof(struct metric) == 128, "layout");
+
+#endif

@@ -1,0 +1,92 @@
+/* segment.h - a process's private view of a segment: how it is found, made and mapped. */
+#ifndef WEIR_SHM_SEGMENT_H
+#define WEIR_SHM_SEGMENT_H
+
+#include <sys/types.h>
+
+#include <stddef.h>
+
+#include "lib/shm/layout.h"
+
+#define DEFAULT_ATTEMPTS 5
+#define DEFAULT_KILL_AFTER (10 * WEIR_SEC)
+
+/* Where a broker is. */
+struct address {
+	char name[96];	   /* as the user gave it, or the default */
+	char segment[112]; /* paths */
+	char socket[108];
+	bool folder; /* the name is a folder, which may be shared between users */
+	uid_t user;
+};
+
+struct pool {
+	struct pool_cursors *cursors;
+	_Atomic uint64_t *stamps; /* a ticket for each unit */
+	unsigned char *bytes;
+	uint32_t units;
+};
+
+/* Nothing here is in shared memory, so its sizes can be trusted. */
+struct segment {
+	struct header *header;
+	struct slot *slots;
+	_Atomic uint64_t *free_map;
+	struct queue *queues;
+	struct entry *entries;
+	_Atomic uint64_t *cells;   /* ring_size for each ready ring, and then for the inbox */
+	_Atomic uint64_t *shares;  /* max_cap tokens for each queue's cap */
+	_Atomic uint16_t *runners; /* and for its concurrency */
+	struct pool payloads, replies;
+	struct geometry geometry;
+	uint32_t ring_size;
+	uint32_t self;	 /* this process's entry, or NOBODY */
+	uint64_t serial; /* tells this mapping from every other in the process */
+
+	void *lock_page; /* holds the entry's lock */
+	size_t size;
+	int fd; /* -1 after segment_close_fd() */
+	dev_t device;
+	ino_t inode;
+	uid_t owner;
+	char identity[IDENTITY_LEN + 1];
+	struct address address;
+};
+
+struct segment_plan {
+	struct geometry geometry;
+	const char *identity;
+	uint32_t cap;
+	uint64_t first_generation, generation_limit; /* the first is at least 1 */
+	gid_t group;				     /* (gid_t)-1: private */
+};
+
+bool name_is_valid(const char *);
+/* broker NULL: $WEIR_BROKER, else "default". -EINVAL for a bad name, -ENAMETOOLONG for a folder that a socket's path
+ * cannot hold. */
+int address_parse(struct address *, const char *broker);
+
+/* The bytes that a segment takes, or 0 if the geometry is out of range. */
+size_t segment_size(const struct geometry *);
+
+/* Makes a segment, with all its memory, that nobody can attach to until segment_publish(). -EEXIST, -ENOSPC. */
+int segment_create(struct segment **, const struct address *, const struct segment_plan *);
+void segment_publish(struct segment *);
+
+/*
+ * -ENOTCONN: there is none, or its maker never published it. -EACCES: not allowed, or planted by another user.
+ * -EPROTO: another layout or word size. -EBADMSG: its header is damaged. Each leaves a sentence in error_detail().
+ */
+int segment_attach(struct segment **, const struct address *);
+/* Gives up the entry, if any, as a death would, and unmaps. */
+void segment_detach(struct segment *);
+
+/* A library keeps no descriptor, since its program may close it. */
+void segment_close_fd(struct segment *);
+/* A new open file description for this same segment, or -ENOTCONN if its name now means nothing or another. */
+int segment_reopen(const struct segment *);
+bool segment_is_linked(const struct segment *);
+/* Swaps the mapping for blank pages, which read as a segment that is gone. For when some thread may still look. */
+void segment_forget(struct segment *);
+
+#endif
