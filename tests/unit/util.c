@@ -1,0 +1,151 @@
+#include <errno.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include <weir/client.h>
+
+#include "lib/util/ini.h"
+#include "lib/util/units.h"
+
+#define nitems(array) (sizeof(array) / sizeof(*(array)))
+
+struct row {
+	const char *text;
+	int64_t want; /* or the error */
+};
+
+static void
+check_rows(int (*parse)(const char *, int64_t *), const struct row *rows, size_t n)
+{
+	for (size_t i = 0; i < n; i++) {
+		int64_t value;
+		int rc = parse(rows[i].text, &value);
+
+		if ((rc != 0 ? rc : value) != rows[i].want)
+			fail_msg("\"%s\": got %lld", rows[i].text, (long long)(rc != 0 ? rc : value));
+	}
+}
+
+static void
+durations_are_read(void **state)
+{
+	static const struct row rows[] = { { "250ms", 250 * WEIR_MSEC }, { "1.5S", 1500 * WEIR_MSEC },
+		{ "0.1s", 100 * WEIR_MSEC }, { "1h30m", 5400 * WEIR_SEC }, { "7 d", 604800 * WEIR_SEC }, { "0", 0 },
+		{ "Forever", WEIR_NEVER }, { "", -EINVAL }, { "10", -EINVAL }, { "-1s", -EINVAL }, { "1,5s", -EINVAL },
+		{ "1e3s", -EINVAL }, { "1s1h", -EINVAL }, { "1m30", -EINVAL }, { "s", -EINVAL },
+		{ "99999999999999999999d", -ERANGE } };
+
+	(void)state;
+	check_rows(parse_duration, rows, nitems(rows));
+}
+
+static void
+rates_are_read(void **state)
+{
+	static const struct row rows[] = { { "500/s", 2 * WEIR_MSEC }, { "10 / min", 6 * WEIR_SEC },
+		{ "0.5/s", 2 * WEIR_SEC }, { "5/250ms", 50 * WEIR_MSEC }, { "500", -EINVAL }, { "5/", -EINVAL },
+		{ "5/s5", -EINVAL }, { "0/s", -ERANGE }, { "1/forever", -ERANGE } };
+
+	(void)state;
+	check_rows(parse_rate, rows, nitems(rows));
+}
+
+static int
+parse_signed_size(const char *text, int64_t *value)
+{
+	return parse_size(text, (uint64_t *)value);
+}
+
+static void
+sizes_and_counts_are_read(void **state)
+{
+	static const struct row rows[] = { { "512", 512 }, { "010", 10 }, { "64k", 65536 }, { "1.5 MiB", 1572864 },
+		{ "1.000", -EINVAL }, { "64kx", -EINVAL }, { "", -EINVAL }, { "99999999999G", -ERANGE } };
+	uint64_t number;
+	uint32_t attempts;
+
+	(void)state;
+	check_rows(parse_signed_size, rows, nitems(rows));
+	assert_int_equal(parse_number("-1", 0, UINT64_MAX, &number), -EINVAL);
+	assert_int_equal(parse_number("18446744073709551616", 0, UINT64_MAX, &number), -ERANGE);
+	assert_int_equal(parse_attempts("0", &attempts), -ERANGE);
+	assert_int_equal(parse_attempts("FOREVER", &attempts), 0);
+	assert_int_equal(attempts, WEIR_ATTEMPTS_FOREVER);
+}
+
+static void
+figures_are_shown(void **state)
+{
+	char text[UNITS_TEXT_MAX];
+
+	(void)state;
+	assert_string_equal(format_duration(text, 1500 * WEIR_MSEC), "1.5s");
+	assert_string_equal(format_duration(text, 250 * WEIR_MSEC + 400000), "250ms");
+	assert_string_equal(format_duration(text, 7500 * WEIR_SEC), "2h05m");
+	assert_string_equal(format_duration(text, WEIR_NEVER), "forever");
+	assert_string_equal(format_size(text, 512), "512");
+	assert_string_equal(format_size(text, 1 << 20), "1M");
+	assert_string_equal(format_size(text, 3 << 19), "1.5M");
+	assert_string_equal(format_size(text, 24 << 20), "24M");
+}
+
+static int
+append_entry(const struct ini_entry *entry, void *arg)
+{
+	char *end = strchr(arg, '\0');
+
+	if (entry->key == NULL)
+		sprintf(end, "[%s|%s]", entry->type, entry->name);
+	else
+		sprintf(end, "%s=%s;", entry->key, entry->value);
+	return 0;
+}
+
+static void
+ini_files_are_read_as_saved(void **state)
+{
+	static const char clean[] = "[broker|]cap=5;[queue|Up]rate=1/s;[queue|e]";
+	static const struct {
+		const char *text, *want;
+	} rows[] = {
+		{ "[broker]\ncap = 5\n[queue Up]\nrate = 1/s\n[queue e]\n", clean },
+		{ "\xef\xbb\xbf[Broker] ; a\r\n  CAP=5 # b\r\n\r\n\t[ QUEUE  Up ]\r\n\tRate = 1/s ; c\r\n[queue e]",
+		    clean },
+		{ "cap = 5\n", "f:1: \"cap\" needs a [heading] above it" },
+		{ "[a]\n[b]\nx\n", "f:3: expected \"[heading]\" or \"key = value\"" },
+		{ "[a]\n[b\n", "f:2: expected \"[heading]\" or \"key = value\"" },
+		{ "[a] x = 1\n", "f:1: text follows the heading; give each setting a line of its own" },
+		{ "[a]\rx = 1\r", "f:1: a bare CR ends this line; save the file with LF or CRLF line ends" },
+		{ "[queue 01234567890123456789012345678901234567890123]",
+		    "f:1: a heading may be at most 49 bytes long" },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < nitems(rows); i++) {
+		char got[INI_ERROR_MAX] = "";
+		FILE *stream = fmemopen((void *)rows[i].text, strlen(rows[i].text), "r");
+
+		ini_read_stream(stream, "f", append_entry, got, got);
+		fclose(stream);
+		assert_string_equal(got, rows[i].want);
+	}
+}
+
+int
+main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(durations_are_read),
+		cmocka_unit_test(rates_are_read),
+		cmocka_unit_test(sizes_and_counts_are_read),
+		cmocka_unit_test(figures_are_shown),
+		cmocka_unit_test(ini_files_are_read_as_saved),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
