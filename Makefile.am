@@ -32,6 +32,7 @@ include lib/util/local.am
 include client/local.am
 include worker/local.am
 include brokerd/local.am
+include client/common/local.am
 include client/cli/local.am
 include client/http/local.am
 include client/nats/local.am

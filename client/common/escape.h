@@ -1,0 +1,10 @@
+/* escape.h - users' bytes, made safe to show on one line of a terminal or a log. */
+#ifndef WEIR_COMMON_ESCAPE_H
+#define WEIR_COMMON_ESCAPE_H
+
+#include <stddef.h>
+
+/* Control characters, and what is not text in the locale, become C escapes. Free the result; NULL: out of memory. */
+char *escape(const void *bytes, size_t len);
+
+#endif

@@ -1,0 +1,189 @@
+/* json.c - stats and jobs as JSON. */
+#include <inttypes.h>
+#include <resolv.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/common/escape.h"
+#include "client/common/report.h"
+#include "client/common/when.h"
+
+json_t *
+report_text(const char *text)
+{
+	json_t *string = json_string(text);
+
+	if (string == NULL) {
+		char *escaped = escape(text, strlen(text));
+
+		string = json_string(escaped);
+		free(escaped);
+	}
+	return string;
+}
+
+int
+report_set_bytes(json_t *object, const char *name, const void *bytes, size_t len)
+{
+	json_t *string = json_stringn(len > 0 ? bytes : "", len);
+	size_t size = len / 3 * 4 + 8;
+	char member[64], *encoded;
+
+	if (string != NULL)
+		return json_object_set_new(object, name, string);
+	if ((encoded = malloc(size)) == NULL)
+		return -1;
+	b64_ntop(bytes, len, encoded, size);
+	string = json_string(encoded);
+	free(encoded);
+	snprintf(member, sizeof(member), "%s_base64", name);
+	return json_object_set_new(object, member, string);
+}
+
+const char *
+report_priority_name(int priority)
+{
+	return priority > WEIR_PRIORITY_NORMAL ? "high" : priority < WEIR_PRIORITY_NORMAL ? "low" : "normal";
+}
+
+/* Jansson's setters return -1 for a NULL object or value, so failures are gathered and looked at once, here. */
+static json_t *
+unless_failed(json_t *value, int failed)
+{
+	if (!failed)
+		return value;
+	json_decref(value);
+	return NULL;
+}
+
+static int
+set_number(json_t *object, const char *name, uint64_t value)
+{
+	return json_object_set_new(object, name, json_integer((json_int_t)value));
+}
+
+static json_t *
+histogram_json(const struct weir_histogram *histogram)
+{
+	json_t *buckets = json_array();
+	uint64_t count = 0;
+	int failed = 0;
+
+	for (int i = 0; i < WEIR_BUCKETS; i++) {
+		count += histogram->buckets[i];
+		failed |= json_array_append_new(buckets, json_integer((json_int_t)histogram->buckets[i]));
+	}
+	return json_pack("{sI sf so}", "count", (json_int_t)count, "sum_seconds", (double)histogram->sum_usec / 1e6,
+	    "buckets", unless_failed(buckets, failed));
+}
+
+static int
+set_counts(json_t *object, const struct weir_counts *counts)
+{
+	json_t *rejections = json_object();
+	int failed = 0;
+
+	failed |= set_number(object, "in_flight", counts->in_flight);
+	failed |= set_number(object, "queued", counts->queued);
+	failed |= set_number(object, "retrying", counts->retrying);
+	failed |= set_number(object, "running", counts->running);
+	failed |= set_number(object, "delayed", counts->delayed);
+	failed |= set_number(object, "dead_letters", counts->dead_letters);
+	failed |= set_number(object, "accepted", counts->accepted);
+	failed |= set_number(object, "rejected", counts->rejected);
+	failed |= set_number(object, "done", counts->done);
+	failed |= set_number(object, "dead", counts->dead);
+	failed |= set_number(object, "cancelled", counts->cancelled);
+	for (int i = 0; i < WEIR_REFUSALS && weir_refusal_name(i) != NULL; i++)
+		failed |= set_number(rejections, weir_refusal_name(i), counts->refusals[i]);
+	failed |= json_object_set_new(object, "rejections", rejections);
+	failed |= json_object_set_new(object, "waiting_time", histogram_json(&counts->waiting_time));
+	failed |= json_object_set_new(object, "running_time", histogram_json(&counts->running_time));
+	return failed;
+}
+
+static json_t *
+queue_json(const struct weir_queue_stats *queue)
+{
+	json_t *object = json_pack("{sb sb sI sI sf sI sf}", "paused", queue->paused, "durable", queue->durable, "cap",
+	    (json_int_t)queue->cap, "concurrency", (json_int_t)queue->concurrency, "rate", queue->rate, "workers",
+	    (json_int_t)queue->workers, "oldest_ready_seconds", (double)queue->oldest_ready / WEIR_SEC);
+
+	return unless_failed(object, set_counts(object, queue->counts));
+}
+
+static json_t *
+worker_json(const struct weir_worker_stats *worker)
+{
+	json_t *queues = json_array();
+	int failed = 0;
+
+	for (size_t i = 0; i < worker->nqueues; i++)
+		failed |= json_array_append_new(queues, report_text(worker->queues[i]));
+	return json_pack("{si so sI sI sI so}", "pid", worker->pid, "name", report_text(worker->name), "running",
+	    (json_int_t)worker->running, "concurrency", (json_int_t)worker->concurrency, "coroutines",
+	    (json_int_t)worker->coroutines, "queues", unless_failed(queues, failed));
+}
+
+json_t *
+report_stats_json(const struct weir_stats *stats)
+{
+	json_t *queues = json_object(), *workers = json_array(), *metrics = json_object();
+	json_t *object = json_pack("{sb si sb so}", "broker_up", stats->broker_up, "broker_pid", stats->broker_pid,
+	    "stopping", stats->stopping, "identity", report_text(stats->identity));
+	int failed = 0;
+
+	failed |= set_number(object, "cap", stats->cap);
+	failed |= set_number(object, "max_cap", stats->max_cap);
+	failed |= set_number(object, "max_queues", stats->max_queues);
+	failed |= set_number(object, "max_payload", stats->max_payload);
+	failed |= set_number(object, "memory", stats->memory);
+	failed |= set_number(object, "memory_used", stats->memory_used);
+	failed |= set_counts(object, stats->counts);
+	for (size_t i = 0; i < stats->nqueues; i++)
+		failed |= json_object_set_new(queues, stats->queues[i]->name, queue_json(stats->queues[i]));
+	for (size_t i = 0; i < stats->nworkers; i++)
+		failed |= json_array_append_new(workers, worker_json(stats->workers[i]));
+	/* A name that is not UTF-8 costs only its own figure. */
+	for (size_t i = 0; i < stats->nmetrics; i++)
+		set_number(metrics, stats->metrics[i]->name, stats->metrics[i]->value);
+	failed |= json_object_set_new(object, "queues", queues);
+	failed |= json_object_set_new(object, "workers", workers);
+	failed |= json_object_set_new(object, "metrics", metrics);
+	return unless_failed(object, failed);
+}
+
+static json_t *
+id_json(uint64_t id)
+{
+	return json_sprintf("%" PRIu64, id);
+}
+
+static json_t *
+time_json(int64_t when)
+{
+	char text[WHEN_TEXT_SIZE];
+
+	return when == 0 ? json_null() : json_string(when_format(text, when));
+}
+
+json_t *
+report_job_json(const struct weir_job_info *job)
+{
+	json_t *needs = json_array(), *object;
+	int failed = 0;
+
+	for (size_t i = 0; i < job->nneeds; i++)
+		failed |= json_array_append_new(needs, id_json(job->needs[i]));
+	object = json_pack("{so so ss ss sI so so so so so so so sI}", "id", id_json(job->id), "queue",
+	    report_text(job->queue), "state", weir_state_name(job->state), "priority",
+	    report_priority_name(job->priority), "attempts", (json_int_t)job->attempts, "max_attempts",
+	    job->max_attempts == WEIR_ATTEMPTS_FOREVER ? json_null() : json_integer(job->max_attempts), "worker_pid",
+	    job->worker_pid == 0 ? json_null() : json_integer(job->worker_pid), "due", time_json(job->due), "ended",
+	    time_json(job->ended), "key", job->key[0] == '\0' ? json_null() : report_text(job->key), "error",
+	    job->error[0] == '\0' ? json_null() : report_text(job->error), "needs", needs, "size",
+	    (json_int_t)job->len);
+	if (job->payload != NULL)
+		failed |= report_set_bytes(object, "payload", job->payload, job->len);
+	return unless_failed(object, failed);
+}

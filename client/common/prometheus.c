@@ -1,0 +1,149 @@
+/* prometheus.c - stats in Prometheus's text format. Counts are given by queue alone, so that sum() is right. */
+#include <inttypes.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "client/common/report.h"
+
+#define COUNT(member) offsetof(struct weir_counts, member)
+
+static const struct {
+	const char *name, *help;
+	size_t offset;
+} counts[] = {
+	{ "weir_jobs_in_flight", "Permits held: jobs queued, retrying or running.", COUNT(in_flight) },
+	{ "weir_jobs_queued", "Jobs that wait for a worker.", COUNT(queued) },
+	{ "weir_jobs_retrying", "Jobs that wait out a backoff.", COUNT(retrying) },
+	{ "weir_jobs_running", "Jobs in the hands of workers.", COUNT(running) },
+	{ "weir_jobs_delayed", "Jobs that wait for a time or a need.", COUNT(delayed) },
+	{ "weir_dead_letters", "Dead jobs not yet retried or dropped.", COUNT(dead_letters) },
+	{ "weir_jobs_accepted_total", "Jobs admitted.", COUNT(accepted) },
+	{ "weir_jobs_done_total", "Jobs that succeeded.", COUNT(done) },
+	{ "weir_jobs_dead_total", "Jobs that failed for good.", COUNT(dead) },
+	{ "weir_jobs_cancelled_total", "Jobs cancelled.", COUNT(cancelled) },
+};
+
+/* Names the family of a series, whose labels, if any, are left out. */
+static void
+family(FILE *out, const char *series, const char *help)
+{
+	int len = (int)strcspn(series, "{");
+	bool counter = len > 6 && strncmp(series + len - 6, "_total", 6) == 0;
+
+	fprintf(out, "# HELP %.*s %s\n# TYPE %.*s %s\n", len, series, help, len, series, counter ? "counter" : "gauge");
+}
+
+static void
+gauge(FILE *out, const char *name, const char *help, uint64_t value)
+{
+	family(out, name, help);
+	fprintf(out, "%s %" PRIu64 "\n", name, value);
+}
+
+static const void *
+member(const struct weir_queue_stats *queue, size_t offset)
+{
+	return (const char *)queue->counts + offset;
+}
+
+static void
+queue_counts(FILE *out, const struct weir_stats *stats)
+{
+	for (size_t i = 0; i < sizeof(counts) / sizeof(counts[0]); i++) {
+		family(out, counts[i].name, counts[i].help);
+		for (size_t q = 0; q < stats->nqueues; q++)
+			fprintf(out, "%s{queue=\"%s\"} %" PRIu64 "\n", counts[i].name, stats->queues[q]->name,
+			    *(const uint64_t *)member(stats->queues[q], counts[i].offset));
+	}
+	family(out, "weir_jobs_rejected_total", "Jobs answered busy.");
+	for (size_t q = 0; q < stats->nqueues; q++)
+		for (int i = 0; i < WEIR_REFUSALS && weir_refusal_name(i) != NULL; i++)
+			fprintf(out, "weir_jobs_rejected_total{queue=\"%s\",cause=\"%s\"} %" PRIu64 "\n",
+			    stats->queues[q]->name, weir_refusal_name(i), stats->queues[q]->counts->refusals[i]);
+}
+
+static void
+queue_states(FILE *out, const struct weir_stats *stats)
+{
+	family(out, "weir_queue_paused", "Whether the queue is paused.");
+	for (size_t q = 0; q < stats->nqueues; q++)
+		fprintf(
+		    out, "weir_queue_paused{queue=\"%s\"} %d\n", stats->queues[q]->name, !!stats->queues[q]->paused);
+	family(out, "weir_queue_workers", "Workers that serve the queue.");
+	for (size_t q = 0; q < stats->nqueues; q++)
+		fprintf(
+		    out, "weir_queue_workers{queue=\"%s\"} %u\n", stats->queues[q]->name, stats->queues[q]->workers);
+	family(out, "weir_queue_oldest_ready_seconds", "How long the oldest queued job has waited.");
+	for (size_t q = 0; q < stats->nqueues; q++)
+		fprintf(out, "weir_queue_oldest_ready_seconds{queue=\"%s\"} %.6f\n", stats->queues[q]->name,
+		    (double)stats->queues[q]->oldest_ready / WEIR_SEC);
+}
+
+static void
+histograms(FILE *out, const struct weir_stats *stats, const char *name, const char *help, size_t offset)
+{
+	fprintf(out, "# HELP %s %s\n# TYPE %s histogram\n", name, help, name);
+	for (size_t q = 0; q < stats->nqueues; q++) {
+		const struct weir_histogram *histogram = member(stats->queues[q], offset);
+		const char *queue = stats->queues[q]->name;
+		uint64_t count = 0;
+
+		for (int i = 0; i < WEIR_BUCKETS - 1; i++) {
+			count += histogram->buckets[i];
+			fprintf(out, "%s_bucket{queue=\"%s\",le=\"%.10g\"} %" PRIu64 "\n", name, queue,
+			    (double)(UINT64_C(1) << i) / 1e6, count);
+		}
+		count += histogram->buckets[WEIR_BUCKETS - 1];
+		fprintf(out, "%s_bucket{queue=\"%s\",le=\"+Inf\"} %" PRIu64 "\n", name, queue, count);
+		fprintf(out, "%s_sum{queue=\"%s\"} %.6f\n", name, queue, (double)histogram->sum_usec / 1e6);
+		fprintf(out, "%s_count{queue=\"%s\"} %" PRIu64 "\n", name, queue, count);
+	}
+}
+
+static bool
+same_family(const struct weir_metric *a, const struct weir_metric *b)
+{
+	size_t len = strcspn(a->name, "{");
+
+	return len == strcspn(b->name, "{") && memcmp(a->name, b->name, len) == 0;
+}
+
+/* The format wants each family's series together, and they come in no particular order. */
+static void
+published(FILE *out, const struct weir_metric *const *metrics, size_t n)
+{
+	for (size_t i = 0; i < n; i++) {
+		size_t first = 0;
+
+		while (!same_family(metrics[first], metrics[i]))
+			first++;
+		if (first < i)
+			continue;
+		family(out, metrics[i]->name, "Published by a process attached to the broker.");
+		for (size_t j = i; j < n; j++)
+			if (same_family(metrics[i], metrics[j]))
+				fprintf(out, "%s %" PRIu64 "\n", metrics[j]->name, metrics[j]->value);
+	}
+}
+
+void
+report_stats_prometheus(FILE *out, const struct weir_stats *stats)
+{
+	uint64_t coroutines = 0;
+
+	for (size_t i = 0; i < stats->nworkers; i++)
+		coroutines += stats->workers[i]->coroutines;
+	gauge(out, "weir_broker_up", "Whether brokerd is running.", !!stats->broker_up);
+	gauge(out, "weir_cap", "Permits in all.", stats->cap);
+	gauge(out, "weir_memory_bytes", "Size of the payload pool.", stats->memory);
+	gauge(out, "weir_memory_used_bytes", "Part of the payload pool in use.", stats->memory_used);
+	gauge(out, "weir_workers", "Workers attached.", stats->nworkers);
+	gauge(out, "weir_coroutines", "Coroutines in all workers.", coroutines);
+	queue_counts(out, stats);
+	queue_states(out, stats);
+	histograms(out, stats, "weir_job_waiting_seconds", "Time from ready to started; sampled at high rates.",
+	    COUNT(waiting_time));
+	histograms(out, stats, "weir_job_running_seconds", "Time that an attempt ran; sampled at high rates.",
+	    COUNT(running_time));
+	published(out, stats->metrics, stats->nmetrics);
+}

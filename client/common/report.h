@@ -1,0 +1,26 @@
+/* report.h - stats and jobs as other programs read them, the same from the weir command and over HTTP. */
+#ifndef WEIR_COMMON_REPORT_H
+#define WEIR_COMMON_REPORT_H
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include <weir/client.h>
+
+/* New references, or NULL if memory ran out. weir(1) lists the members. */
+json_t *report_stats_json(const struct weir_stats *);
+json_t *report_job_json(const struct weir_job_info *);
+
+/* Sets member `name` to the bytes if they are UTF-8, and otherwise `name`_base64. Returns 0, or -1 as Jansson does. */
+int report_set_bytes(json_t *object, const char *name, const void *bytes, size_t len);
+
+/* A JSON string from text that need not be UTF-8. */
+json_t *report_text(const char *);
+
+/* "high", "normal" or "low". */
+const char *report_priority_name(int priority);
+
+/* Prometheus's text format, version 0.0.4. */
+void report_stats_prometheus(FILE *, const struct weir_stats *);
+
+#endif
