@@ -29,6 +29,12 @@ PKG_CHECK_MODULES([NCURSES], [ncursesw])
 PKG_CHECK_MODULES([NATS], [libnats], [have_nats=yes], [have_nats=no])
 AM_CONDITIONAL([HAVE_NATS], [test "$have_nats" = yes])
 
+# Only make bench uses these.
+PKG_CHECK_MODULES([HIREDIS], [hiredis], [have_hiredis=yes], [have_hiredis=no])
+AM_CONDITIONAL([HAVE_HIREDIS], [test "$have_hiredis" = yes])
+PKG_CHECK_MODULES([ZMQ], [libzmq], [have_zmq=yes], [have_zmq=no])
+AM_CONDITIONAL([HAVE_ZMQ], [test "$have_zmq" = yes])
+
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
 AC_CACHE_CHECK([for a Python with pytest], [ac_cv_path_PYTHON],
 	[AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],

@@ -1,0 +1,150 @@
+"""The table: every piece of work, who else does it, and the target."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from measure import Driver, Figure, Row, Section
+
+BUILT = Path(os.environ["WEIR_BUILD"], "tests/bench")
+SOURCE = Path(os.environ["WEIR_SOURCE"], "tests/bench")
+
+
+def built(command: str, *needs: str, **env: str) -> Driver:
+    program, *args = command.split()
+    return Driver((str(BUILT / program), *args), needs, tuple(env.items()))
+
+
+def script(command: str, *needs: str) -> Driver:
+    program, *args = command.split()
+    interpreter = (sys.executable,) if program.endswith(".py") else ()
+    return Driver((*interpreter, str(SOURCE / program), *args), needs)
+
+
+def weir(shape: str = "", mode: str = "tput", metric: str = "rate") -> Figure:
+    return Figure(built(f"weir {shape} weir {mode}"), metric)
+
+
+def redis(shape: str, kind: str = "list", mode: str = "tput") -> Figure:
+    return Figure(built(f"redis {shape} redis-{kind} {mode}", "redis-server"))
+
+
+def beanstalkd(shape: str) -> Figure:
+    return Figure(built(f"beanstalkd {shape} beanstalkd tput", "beanstalkd"))
+
+
+def gearman(shape: str) -> Figure:
+    return Figure(built(f"gearman {shape} gearman tput", "gearmand"))
+
+
+def zeromq(shape: str) -> Figure:
+    return Figure(built(f"zeromq {shape} zeromq tput"))
+
+
+def ring(shape: str) -> Figure:
+    return Figure(built(f"bare {shape} ring tput"))
+
+
+def against_the_fastest(producers: int, workers: int) -> list[Row]:
+    shape = f"-p{producers} -w{workers}"
+    dispatcher, channel = (Figure(built(f"gopeers {pool} {producers} {workers}")) for pool in ("dispatcher", "channel"))
+    return [
+        Row("dispatcher", "Go dispatcher", weir(shape), dispatcher, at_least=5),
+        Row("zeromq", "ZeroMQ", weir(shape), zeromq(shape), at_least=2),
+        Row("channel", "Go channel", weir(shape), channel, at_least=1),
+    ]
+
+
+def round_trips(shape: str, peer: str, label: str, at_most: float) -> list[Row]:
+    theirs = built(f"bare {shape} {peer} rtt")
+    return [
+        Row("p50", f"{label}, p50", weir(shape, "rtt", "p50"), Figure(theirs, "p50"), at_most=at_most),
+        Row("p99", f"{label}, p99", weir(shape, "rtt", "p99"), Figure(theirs, "p99")),
+    ]
+
+
+def tenfold(usual: str, large: str) -> list[Row]:
+    """The recovery driver needs two queues, where the shape names none."""
+    small_broker, large_broker = built(f"recovery -q2 {usual}"), built(f"recovery -q2 {large}")
+    return [
+        Row("cost", "CPU time a job", weir(large, metric="cpu"), weir(usual, metric="cpu"), at_most=1.5),
+        *(
+            Row(metric, label, Figure(large_broker, metric), Figure(small_broker, metric), at_most=10)
+            for metric, label in (("memory", "memory"), ("recovery", "workers killed"), ("restart", "brokerd killed"))
+        ),
+    ]
+
+
+def durable(key: str, label: str, shape: str) -> Row:
+    shape += " -c200000"  # no worker frees a permit
+    return Row(key, label, weir(shape, "durable"), redis(shape, mode="durable"), at_least=1)
+
+
+def commands(tool: str) -> Figure:
+    return Figure(script(f"commands.sh {tool}", tool), "time")
+
+
+ONE, BATCH, LARGE = "-p1 -w1", "-b128", "-s65536"
+
+SECTIONS = [
+    Section(
+        "1to1",
+        "One job at a time, 1 producer to 1 worker",
+        [
+            *against_the_fastest(1, 1),
+            Row("beanstalkd", "beanstalkd", weir(ONE), beanstalkd(ONE), at_least=100),
+            Row("redis", "Redis list", weir(ONE), redis(ONE)),
+            Row("gearman", "Gearman", weir(ONE), gearman(ONE)),
+            Row("ring", "bare ring", weir(ONE), ring(ONE)),
+        ],
+    ),
+    Section("4to2", "One job at a time, 4 producers to 2 workers", against_the_fastest(4, 2)),
+    Section(
+        "batch",
+        "Batches of 128, 1 producer to 1 worker",
+        [
+            Row("redis-list", "Redis list", weir(BATCH), redis(BATCH), at_least=10),
+            Row("redis-stream", "Redis stream", weir(BATCH), redis(BATCH, "stream"), at_least=10),
+            Row("gearman", "Gearman", weir(BATCH), gearman(BATCH), at_least=10),
+            Row("beanstalkd", "beanstalkd", weir(BATCH), beanstalkd(BATCH), at_least=10),
+            Row("ring", "bare ring", weir(BATCH), ring(BATCH)),
+        ],
+    ),
+    Section(
+        "64k", "64 KiB payloads, written in place", [Row("zeromq", "ZeroMQ", weir(LARGE), zeromq(LARGE), at_least=3)]
+    ),
+    Section("call", "Call and reply, both sides awake", round_trips("", "socket", "Unix socket", 0.1)),
+    Section("call-1core", "Call and reply, all on one core", round_trips("-1", "semaphore", "semaphores", 1.5)),
+    Section(
+        "crowd",
+        "64 producers to 16 workers",
+        [Row("1to1", "Weir, 1 to 1", weir("-p64 -w16"), weir(ONE), at_least=0.5)],
+    ),
+    Section(
+        "quiet",
+        "The share of a core that brokerd, a worker and a producer use together",
+        [
+            Row("steady", "1,000 jobs a second", weir("-r1000", "steady", "cpu"), at_most=5),
+            Row("idle", "idle", weir("-r0 -t2000", "steady", "cpu"), at_most=0.1),
+        ],
+    ),
+    Section("cap-x10", "A cap of 100,000 against one of 10,000", tenfold("-c10000", "-c100000")),
+    Section("queues-x10", "320 queues against 32", tenfold("-q32", "-q320")),
+    Section("processes-x10", "40 producers and 20 workers against 4 and 2", tenfold("-p4 -w2", "-p40 -w20")),
+    Section(
+        "durable",
+        "Durable submits against Redis with appendfsync always",
+        [
+            durable("1", "1 producer", "-p1"),
+            durable("64", "64 producers", "-p64"),
+            durable("batch", "batches of 128", BATCH),
+        ],
+    ),
+    Section(
+        "commands",
+        "2,000 commands in 2 slots, by weir run",
+        [Row("xargs", "xargs", commands("weir"), commands("xargs"), at_most=1.1)],
+    ),
+]
