@@ -86,6 +86,10 @@ def commands(tool: str) -> Figure:
     return Figure(script(f"commands.sh {tool}", tool), "time")
 
 
+def python(route: str) -> Figure:
+    return Figure(script(f"python_queues.py {route}"))
+
+
 ONE, BATCH, LARGE = "-p1 -w1", "-b128", "-s65536"
 
 SECTIONS = [
@@ -146,5 +150,10 @@ SECTIONS = [
         "commands",
         "2,000 commands in 2 slots, by weir run",
         [Row("xargs", "xargs", commands("weir"), commands("xargs"), at_most=1.1)],
+    ),
+    Section(
+        "python",
+        "A Python producer to a Python worker",
+        [Row("multiprocessing", "multiprocessing", python("weir"), python("multiprocessing"), at_least=3)],
     ),
 ]

@@ -1,0 +1,36 @@
+"""Submit and run jobs through Weir, the job broker for the processes of one Linux host. See weir-python(7).
+
+A producer:
+
+    weir.Client().queue("thumbs").submit(b"cat.png")
+
+A worker, run by `python -m weir work MODULE -j 8`:
+
+    worker = weir.Worker()
+
+    @worker.handler("thumbs")
+    def thumb(job): ...
+"""
+
+from ._client import Client, Queue
+from ._errors import Busy, Error, Fatal, JobFailed, NoBroker, NoSuchJob, Timeout
+from ._worker import Job, Worker
+
+__version__ = "0.1.0"
+__all__ = [
+    "Busy",
+    "Client",
+    "Error",
+    "Fatal",
+    "Job",
+    "JobFailed",
+    "NoBroker",
+    "NoSuchJob",
+    "Queue",
+    "Timeout",
+    "Worker",
+]
+
+# Tracebacks and pickles should name these as users do.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

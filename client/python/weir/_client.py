@@ -1,0 +1,217 @@
+"""The producer's side."""
+
+from __future__ import annotations
+
+import errno
+import os
+import weakref
+from collections.abc import Iterable
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+
+from ._errors import JobFailed
+from ._native import IoVector, check, failure, libweir
+from ._values import Duration, Moment, Payload, Priority, as_bytes, c_string, deadline, job_id, job_options
+from ._waiting import admit, awaitable, interruptibly
+
+DEFAULT_OPTIONS = (None, None, None, None, None, None, None, None, False)
+
+
+class Connection:
+    """A C handle. It is closed with its last reference, so every call that uses it holds one."""
+
+    def __init__(self, broker: str | None) -> None:
+        self.lib = libweir()
+        self.handle = c_void_p()
+        self.queues: dict[str, c_void_p] = {}
+        name = None if broker is None else c_string(broker, "a broker's name")
+        check(self.lib.weir_open(byref(self.handle), name), "attach to the broker")
+        # Not at exit, when a daemon thread may still be in a call.
+        weakref.finalize(self, self.lib.weir_close, self.handle).atexit = False
+
+    def queue(self, name: str) -> c_void_p:
+        queue = self.queues.get(name)
+        if queue is None:
+            queue = c_void_p()
+            status = self.lib.weir_queue(self.handle, c_string(name, "a queue's name"), byref(queue))
+            check(status, f"open queue {name!r}")
+            self.queues[name] = queue
+        return queue
+
+    def unpack(self, result: c_void_p) -> bytes:
+        """Closes a result, and returns its reply or raises its failure."""
+        try:
+            outcome = self.lib.weir_state_name(self.lib.weir_result_outcome(result)).decode()
+            if outcome == "done":
+                length = c_size_t()
+                data = self.lib.weir_result_data(result, byref(length))
+                return bytes(data[: length.value])
+            id, error = self.lib.weir_result_id(result), self.lib.weir_result_error(result).decode(errors="replace")
+            failed = JobFailed(f"job {id} is {outcome}" + (f": {error}" if error else ""))
+            failed.id, failed.outcome, failed.error = id, outcome, error
+            raise failed
+        finally:
+            self.lib.weir_result_close(result)
+
+
+class Client:
+    """A broker, by name or folder; by default $WEIR_BROKER, or else "default".
+
+    It connects at first use. It may be shared between threads, and works after fork and after the broker restarts.
+    """
+
+    def __init__(self, name: str | os.PathLike[str] | None = None) -> None:
+        self.name = None if name is None else os.fspath(name)
+        self._connection: Connection | None = None
+
+    def __repr__(self) -> str:
+        return f"weir.Client({self.name!r})"
+
+    def __reduce__(self) -> tuple[type[Client], tuple[str | None]]:
+        return type(self), (self.name,)
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _connect(self) -> Connection:
+        connection = self._connection
+        if connection is None:
+            connection = self._connection = Connection(self.name)
+        return connection
+
+    def close(self) -> None:
+        """Disconnects, once calls in progress have ended. A later call connects again."""
+        self._connection = None
+
+    def queue(self, name: str) -> Queue:
+        return Queue(self, name)
+
+    def wait(self, id: int, timeout: Duration | None = None) -> bytes:
+        """Waits for a job's end. Returns its reply if it was submitted with keep, or raises JobFailed."""
+        connection, id, until = self._connect(), job_id(id), deadline(timeout)
+
+        def wait() -> bytes:
+            result = c_void_p()
+            check(connection.lib.weir_wait(connection.handle, id, until, byref(result)), f"wait for job {id}")
+            return connection.unpack(result)
+
+        return interruptibly(wait)
+
+    def cancel(self, id: int) -> bool:
+        """Cancels a job. Returns False if it had already ended in another way."""
+        connection = self._connect()
+        status = connection.lib.weir_cancel(connection.handle, job_id(id))
+        if status == -errno.EALREADY:
+            return False
+        check(status, f"cancel job {id}")
+        return True
+
+    wait_async = awaitable(wait)
+
+
+class Queue:
+    """A queue, from Client.queue(). It is created on first use. Durations are seconds or timedeltas."""
+
+    def __init__(self, client: Client, name: str) -> None:
+        self.client = client
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"{self.client!r}.queue({self.name!r})"
+
+    def submit(
+        self,
+        payload: Payload,
+        *,
+        priority: Priority | None = None,
+        attempts: float | None = None,
+        timeout: Duration | None = None,
+        admit_timeout: Duration | None = None,
+        delay: Duration | None = None,
+        at: Moment | None = None,
+        key: str | None = None,
+        needs: Iterable[int] | None = None,
+        keep: bool = False,
+    ) -> int:
+        """Submits a job and returns its id. Raises Busy if no permit comes within admit_timeout, by default 0.1 s."""
+        connection = self.client._connect()
+        submit, queue, id = connection.lib.weir_submit, connection.queue(self.name), c_uint64()
+        data = payload if type(payload) is bytes else as_bytes(payload)
+        chosen = (priority, attempts, timeout, admit_timeout, delay, at, key, needs, keep)
+        if chosen == DEFAULT_OPTIONS:
+            status = submit(queue, data, len(data), None, byref(id))
+        else:
+            options = job_options(*chosen)
+            status = admit(lambda: submit(queue, data, len(data), byref(options), byref(id)), options)
+        if status < 0:
+            raise failure(status, f"submit to {self.name!r}")
+        return id.value
+
+    def submit_batch(
+        self,
+        payloads: Iterable[Payload],
+        *,
+        priority: Priority | None = None,
+        attempts: float | None = None,
+        timeout: Duration | None = None,
+        admit_timeout: Duration | None = None,
+        delay: Duration | None = None,
+        at: Moment | None = None,
+        needs: Iterable[int] | None = None,
+        keep: bool = False,
+    ) -> list[int]:
+        """Submits all of the jobs or none, and returns their ids."""
+        if isinstance(payloads, (bytes, bytearray, memoryview, str)):
+            raise TypeError("submit_batch takes a list of payloads; submit takes one")
+        options = job_options(priority, attempts, timeout, admit_timeout, delay, at, None, needs, keep)
+        jobs = [IoVector(data, len(data)) for data in map(as_bytes, payloads)]
+        if not jobs:
+            return []
+        vectors, ids = (IoVector * len(jobs))(*jobs), (c_uint64 * len(jobs))()
+        connection = self.client._connect()
+        submit, queue = connection.lib.weir_submit_batch, connection.queue(self.name)
+        status = admit(lambda: submit(queue, vectors, len(jobs), byref(options), ids), options)
+        check(status, f"submit {len(jobs)} jobs to {self.name!r}")
+        return list(ids)
+
+    def call(
+        self,
+        payload: Payload,
+        *,
+        timeout: Duration | None = None,
+        priority: Priority | None = None,
+        attempts: float | None = None,
+        attempt_timeout: Duration | None = None,
+        admit_timeout: Duration | None = None,
+        delay: Duration | None = None,
+        at: Moment | None = None,
+        key: str | None = None,
+        needs: Iterable[int] | None = None,
+        keep: bool = False,
+    ) -> bytes:
+        """Submits a job and returns its reply. Raises JobFailed, or Timeout if timeout passes first."""
+        options = job_options(priority, attempts, attempt_timeout, admit_timeout, delay, at, key, needs, keep)
+        connection, data, until = self.client._connect(), as_bytes(payload), deadline(timeout)
+        call, queue = connection.lib.weir_call, connection.queue(self.name)
+        options.admit_timeout = min(options.admit_timeout, max(1, until - deadline(0)))
+
+        def submit_and_wait() -> bytes:
+            result = c_void_p()
+            status = admit(lambda: call(queue, data, len(data), byref(options), until, byref(result)), options)
+            check(status, f"call {self.name!r}")
+            return connection.unpack(result)
+
+        return interruptibly(submit_and_wait)
+
+    def wait(self, timeout: Duration | None = None) -> None:
+        """Waits until the queue has no job left."""
+        connection, until = self.client._connect(), deadline(timeout)
+        queue = connection.queue(self.name)
+        interruptibly(lambda: check(connection.lib.weir_wait_queue(queue, until), f"wait for {self.name!r}"))
+
+    submit_async = awaitable(submit)
+    submit_batch_async = awaitable(submit_batch)
+    call_async = awaitable(call)
+    wait_async = awaitable(wait)

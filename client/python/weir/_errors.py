@@ -1,0 +1,33 @@
+"""The exceptions."""
+
+
+class Error(OSError):
+    """Weir refused or could not do something. errno is the C library's."""
+
+
+class Busy(Error):
+    """The host has all it can take. The job was not accepted."""
+
+
+class NoBroker(Error):
+    """The broker is not running, or is stopping. The job was not accepted."""
+
+
+class NoSuchJob(Error):
+    """No job has this id."""
+
+
+class Timeout(Error, TimeoutError):
+    """The wait is over, but the job goes on."""
+
+
+class JobFailed(Error):
+    """The job that was waited for is dead or cancelled."""
+
+    id: int
+    outcome: str
+    error: str
+
+
+class Fatal(Exception):
+    """Raised by a handler to make its job dead with no other attempt."""

@@ -1,0 +1,139 @@
+"""The C libraries. ctypes releases the GIL around every call."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import functools
+import os
+import shutil
+from ctypes import POINTER, c_char, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+from ._errors import Busy, Error, NoBroker, NoSuchJob, Timeout
+
+NEVER = 2**63 - 1
+NOWAIT = -1
+ATTEMPTS_FOREVER = 2**32 - 1
+JOB_FATAL = -0x10000
+JOB_RETURN = -0x10001
+ERROR_MAX = 8191
+
+
+class JobOptions(ctypes.Structure):
+    _fields_ = [
+        ("size", c_uint32),
+        ("priority", c_int32),
+        ("attempts", c_uint32),
+        ("keep", c_uint32),
+        ("admit_timeout", c_int64),
+        ("timeout", c_int64),
+        ("delay", c_int64),
+        ("at", c_int64),
+        ("key", c_char_p),
+        ("needs", POINTER(c_uint64)),
+        ("nneeds", c_size_t),
+    ]
+
+
+class WorkerOptions(ctypes.Structure):
+    _fields_ = [
+        ("size", c_uint32),
+        ("concurrency", c_uint32),
+        ("pin", c_uint32),
+        ("supervises", c_uint32),
+        ("name", c_char_p),
+    ]
+
+
+class IoVector(ctypes.Structure):
+    _fields_ = [("base", c_char_p), ("len", c_size_t)]
+
+
+# Each call's result, then its parameters.
+CLIENT_CALLS: dict[str, tuple[Any, ...]] = {
+    "weir_open": (c_int, c_void_p, c_char_p),
+    "weir_close": (None, c_void_p),
+    "weir_queue": (c_int, c_void_p, c_char_p, c_void_p),
+    "weir_submit": (c_int, c_void_p, c_char_p, c_size_t, c_void_p, c_void_p),
+    "weir_submit_batch": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_void_p),
+    "weir_call": (c_int, c_void_p, c_char_p, c_size_t, c_void_p, c_int64, c_void_p),
+    "weir_wait": (c_int, c_void_p, c_uint64, c_int64, c_void_p),
+    "weir_wait_queue": (c_int, c_void_p, c_int64),
+    "weir_cancel": (c_int, c_void_p, c_uint64),
+    "weir_result_id": (c_uint64, c_void_p),
+    "weir_result_outcome": (c_int, c_void_p),
+    "weir_result_data": (POINTER(c_char), c_void_p, c_void_p),
+    "weir_result_error": (c_char_p, c_void_p),
+    "weir_result_close": (None, c_void_p),
+    "weir_state_name": (c_char_p, c_int),
+    "weir_strerror": (c_char_p, c_int),
+    "weir_error_detail": (c_char_p,),
+}
+WORKER_CALLS: dict[str, tuple[Any, ...]] = {
+    "weir_worker_open": (c_int, c_void_p, c_char_p, c_void_p),
+    "weir_worker_close": (None, c_void_p),
+    "weir_worker_join": (c_int, c_void_p, c_char_p),
+    "weir_job_queue": (c_char_p, c_void_p),
+    "weir_job_identity": (c_char_p, c_void_p),
+    "weir_job_attempt": (c_uint32, c_void_p),
+    "weir_job_cancelled": (c_int, c_void_p),
+    "weir_job_reply": (c_int, c_void_p, c_char_p, c_size_t),
+    "weir_job_error": (None, c_void_p, c_char_p),
+    "weir_job_retry_after": (None, c_void_p, c_int64),
+    # Every job makes these calls. Converting parameters would double their cost, so they are given C values.
+    "weir_worker_take": (c_int,),
+    "weir_job_payload": (POINTER(c_char),),
+    "weir_job_id": (c_uint64,),
+    "weir_job_finish": (c_int,),
+}
+
+EXCEPTIONS = {
+    errno.EBUSY: Busy,
+    errno.ENOTCONN: NoBroker,
+    errno.ESHUTDOWN: NoBroker,
+    errno.ENOENT: NoSuchJob,
+    errno.ETIMEDOUT: Timeout,
+}
+
+
+def _open_library(soname: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(soname)
+    except OSError as cause:
+        # The loader knows nothing of a prefix such as ~/.local, but PATH does.
+        beside = os.path.join(os.path.dirname(shutil.which("brokerd") or "/usr/bin/"), "../lib", soname)
+        if os.path.exists(beside):
+            return ctypes.CDLL(beside)
+        raise Error(errno.ELIBACC, f"{cause}; install Weir, or name its lib folder in LD_LIBRARY_PATH") from None
+
+
+def _load(soname: str, calls: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+    library = _open_library(soname)
+    for name, (result, *parameters) in calls.items():
+        function = getattr(library, name)
+        function.restype = result
+        if parameters:
+            function.argtypes = parameters
+    return library
+
+
+@functools.cache
+def libweir() -> ctypes.CDLL:
+    return _load("libweir.so.0", CLIENT_CALLS)
+
+
+@functools.cache
+def libweir_worker() -> ctypes.CDLL:
+    return _load("libweir-worker.so.0", WORKER_CALLS)
+
+
+def failure(status: int, doing: str) -> Error:
+    """The exception for what this thread's last call returned."""
+    cause = libweir().weir_error_detail() or libweir().weir_strerror(status)
+    return EXCEPTIONS.get(-status, Error)(-status, f"cannot {doing}: {cause.decode(errors='replace')}")
+
+
+def check(status: int, doing: str) -> None:
+    if status < 0:
+        raise failure(status, doing)

@@ -1,0 +1,95 @@
+"""Python values as the C libraries take them. ctypes would wrap a number or cut a string without a word."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import time
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Literal, Union
+
+from ._native import ATTEMPTS_FOREVER, NEVER, NOWAIT, JobOptions
+
+Payload = Union[bytes, bytearray, memoryview, str]
+Duration = Union[float, timedelta]
+Moment = Union[float, datetime]
+Priority = Literal["high", "normal", "low"]
+
+PRIORITIES = {"high": 1, "normal": 0, "low": -1}
+
+
+def as_bytes(payload: Payload) -> bytes:
+    if isinstance(payload, str):
+        return payload.encode(errors="surrogateescape")
+    try:
+        return bytes(memoryview(payload))
+    except TypeError:
+        raise TypeError(f"expected bytes or str, not {type(payload).__name__}; encode it first, as JSON say") from None
+
+
+def c_string(text: str, what: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"{what} must be a str, not {type(text).__name__}")
+    if "\0" in text:
+        raise ValueError(f"{what} cannot hold a NUL")
+    return as_bytes(text)
+
+
+def job_id(value: int) -> int:
+    if not isinstance(value, int) or not 0 < value < 2**64:
+        raise ValueError(f"{value!r} is not a job id")
+    return value
+
+
+def nanoseconds(duration: Duration, what: str) -> int:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not isinstance(seconds, (int, float)):
+        raise TypeError(f"{what} must be a number of seconds or a timedelta, not {duration!r}")
+    if not seconds >= 0:
+        raise ValueError(f"{what} must be zero or more, not {duration!r}")
+    return NEVER if seconds * 1e9 >= NEVER else math.ceil(seconds * 1e9)
+
+
+def deadline(timeout: Duration | None) -> int:
+    """time.monotonic_ns() reads the clock of weir_now()."""
+    return NEVER if timeout is None else min(NEVER, time.monotonic_ns() + nanoseconds(timeout, "timeout"))
+
+
+def job_options(
+    priority: Priority | None,
+    attempts: float | None,
+    timeout: Duration | None,
+    admit_timeout: Duration | None,
+    delay: Duration | None,
+    at: Moment | None,
+    key: str | None,
+    needs: Iterable[int] | None,
+    keep: bool,
+) -> JobOptions:
+    options = JobOptions(size=ctypes.sizeof(JobOptions), keep=bool(keep))
+    if priority is not None:
+        if priority not in PRIORITIES:
+            raise ValueError(f"priority must be 'high', 'normal' or 'low', not {priority!r}")
+        options.priority = PRIORITIES[priority]
+    if attempts is not None:
+        if attempts != math.inf and not (isinstance(attempts, int) and 0 < attempts < ATTEMPTS_FOREVER):
+            raise ValueError(f"attempts must be a positive int or math.inf, not {attempts!r}")
+        options.attempts = min(attempts, ATTEMPTS_FOREVER)
+    if timeout is not None:
+        options.timeout = nanoseconds(timeout, "timeout")
+        if options.timeout == 0:
+            raise ValueError("an attempt's timeout must be more than zero; math.inf is none")
+    if admit_timeout is not None:
+        options.admit_timeout = nanoseconds(admit_timeout, "admit_timeout") or NOWAIT
+    if delay is not None:
+        options.delay = nanoseconds(delay, "delay")
+    if at is not None:
+        options.at = nanoseconds(at.timestamp() if isinstance(at, datetime) else at, "at")
+    if key is not None:
+        options.key = c_string(key, "a key")
+    if needs is not None:
+        ids = [job_id(need) for need in needs]
+        options.needs = (ctypes.c_uint64 * len(ids))(*ids)
+        options.nneeds = len(ids)
+    return options

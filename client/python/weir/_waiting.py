@@ -1,0 +1,92 @@
+"""Long waits in C that still yield to Ctrl-C and to asyncio.
+
+A wait for a permit is cut into slices, so that giving up also gives up the submit. A wait for a result cannot be, as
+the result could come and go between two slices: it runs on a thread of its own, which its caller may walk away from.
+"""
+
+from __future__ import annotations
+
+import errno
+import functools
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ._native import NOWAIT, JobOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import ParamSpec
+
+    P = ParamSpec("P")
+T = TypeVar("T")
+
+SLICE = 250_000_000  # nanoseconds for which a wait may ignore an interrupt
+
+
+class Errand(threading.Thread):
+    """Runs one call. It is a daemon, so that one which was abandoned does not hold up the program's exit."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        super().__init__(name="weir", daemon=True)
+        self.call = call
+        self.outcome: Future[Any] = Future()
+        self.abandoned = False
+
+    def run(self) -> None:
+        if self.outcome.set_running_or_notify_cancel():
+            try:
+                self.outcome.set_result(self.call())
+            except BaseException as error:
+                self.outcome.set_exception(error)
+
+
+def interruptibly(call: Callable[[], T]) -> T:
+    """Only the main thread runs signal handlers, so any other may simply block."""
+    if threading.current_thread() is not threading.main_thread():
+        return call()
+    errand = Errand(call)
+    try:
+        errand.start()
+        result: T = errand.outcome.result()
+        return result
+    finally:
+        errand.abandoned = True
+
+
+def awaitable(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @functools.wraps(method)
+    async def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        import asyncio  # slow to load, and loaded already by whoever awaits
+
+        errand = Errand(functools.partial(method, *args, **kwargs))
+        try:
+            errand.start()
+            result: T = await asyncio.wrap_future(errand.outcome)
+            return result
+        finally:
+            errand.abandoned = True
+
+    run.__name__ += "_async"
+    run.__qualname__ += "_async"
+    return run
+
+
+def admit(attempt: Callable[[], Any], options: JobOptions) -> int:
+    """Repeats an attempt, which uses these options, while it is busy and their admit_timeout lasts."""
+    left = options.admit_timeout
+    end = time.monotonic_ns() + left
+    while left > SLICE:
+        options.admit_timeout = SLICE
+        began = time.monotonic_ns()
+        status: int = attempt()
+        if status != -errno.EBUSY:
+            return status
+        # Not every cause of busy is waited for.
+        time.sleep(max(0, began + SLICE - time.monotonic_ns()) / 1e9)
+        if getattr(threading.current_thread(), "abandoned", False):
+            return status
+        left = end - time.monotonic_ns()
+        options.admit_timeout = left if left > 0 else NOWAIT
+    return int(attempt())

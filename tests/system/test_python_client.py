@@ -1,0 +1,203 @@
+"""The Python package's producer side, against a real broker."""
+
+import asyncio
+import errno
+import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from datetime import datetime, timedelta
+
+import pytest
+import weir
+from harness import PATIENCE, until
+
+
+@pytest.fixture
+def client(broker):
+    with weir.Client(broker.name) as client:
+        yield client
+
+
+@pytest.fixture
+def serve(broker):
+    """Runs a handler for the queue "q" on a thread, which only works if every wait releases the GIL."""
+    worker = weir.Worker(broker.name)
+    thread = threading.Thread(target=worker.run, daemon=True)
+
+    def start(handler):
+        worker.handler("q")(handler)
+        thread.start()
+
+    yield start
+    worker.stop()
+    thread.join(PATIENCE)
+    assert not thread.is_alive()
+
+
+def test_payloads_and_replies_arrive_unchanged(client, serve):
+    serve(lambda job: job.payload)
+    queue = client.queue("q")
+    for payload in (b"", b"a\0b\xff", bytes(range(256)) * 4096):
+        assert queue.call(payload) == payload
+    assert queue.call("é") == "é".encode()
+    assert queue.call(bytearray(b"ab")) == queue.call(memoryview(b"a-b-")[::2]) == b"ab"
+
+
+def test_jobs_run_by_priority_then_in_order(client, serve):
+    queue, seen = client.queue("q"), []
+    low = queue.submit(b"low", priority="low")
+    batch = queue.submit_batch(payload for payload in (b"1\0", "2", b""))
+    high = queue.submit(b"high", priority="high")
+    assert queue.submit_batch([]) == []
+    serve(seen.append)
+    queue.wait(PATIENCE)
+    assert [job.id for job in seen] == [high, *batch, low]
+    assert [job.payload for job in seen] == [b"high", b"1\0", b"2", b"", b"low"]
+    with pytest.raises(RuntimeError, match="has left its handler"):
+        _ = seen[0].attempt
+
+
+def test_delays_keys_needs_and_cancel(broker, client, serve):
+    queue = client.queue("q")
+    later = queue.submit(b"", delay=timedelta(hours=1), key="k")
+    assert queue.submit(b"", key="k") == later
+    queue.submit(b"", at=datetime.now() + timedelta(days=1))
+    needy = queue.submit(b"", needs=[later])
+    assert broker.stats()["delayed"] == 3
+
+    assert client.cancel(later)
+    with pytest.raises(weir.JobFailed) as failed:
+        client.wait(needy, PATIENCE)
+    assert (failed.value.id, failed.value.outcome) == (needy, "cancelled")
+    assert pickle.loads(pickle.dumps(failed.value)).error == failed.value.error
+
+    serve(lambda job: "kept")
+    kept = queue.submit(b"", keep=True, delay=0.01, attempts=math.inf, timeout=math.inf)
+    assert client.wait(kept) == client.wait(kept) == b"kept"
+    assert not client.cancel(kept)
+
+
+def test_refusals_are_exceptions(broker, client):
+    queue = client.queue("q")
+    for attempt, kind, number in [
+        (lambda: client.queue("no spaces").submit(b""), weir.Error, errno.EINVAL),
+        (lambda: queue.submit(bytes(2 << 20)), weir.Error, errno.EMSGSIZE),
+        (lambda: client.wait(2**63), weir.NoSuchJob, errno.ENOENT),
+        (lambda: queue.call(b"", timeout=0.01), weir.Timeout, errno.ETIMEDOUT),
+        (lambda: queue.wait(0), TimeoutError, errno.ETIMEDOUT),
+    ]:
+        with pytest.raises(kind) as raised:
+            attempt()
+        assert raised.value.errno == number
+
+    broker.weir("cap", 2)
+    for options in ({}, {"admit_timeout": 0}, {"admit_timeout": 0.3}):
+        with pytest.raises(weir.Busy):
+            queue.submit_batch([b"1", b"2"], **options)
+    queue.submit(b"")
+    with pytest.raises(weir.Busy):
+        queue.submit(b"")
+    with pytest.raises(weir.Busy):
+        queue.call(b"", timeout=0.01, admit_timeout=math.inf)
+    assert broker.stats()["accepted"] == 2
+
+
+def test_wrong_arguments_submit_nothing(broker, client):
+    queue = client.queue("q")
+    for payload in (5, None, {"a": 1}):
+        with pytest.raises(TypeError, match="bytes or str"):
+            queue.submit(payload)
+    with pytest.raises(TypeError, match="list of payloads"):
+        queue.submit_batch("abc")
+    with pytest.raises(TypeError, match="seconds"):
+        queue.submit(b"", delay="5m")
+    with pytest.raises(ValueError, match="NUL"):
+        client.queue("q\0x").submit(b"")
+    wrong = {
+        "priority": ["urgent"],
+        "attempts": [0, -1, 2**32 + 1, 1.5],
+        "delay": [-1, math.nan],
+        "timeout": [0],
+        "key": ["a\0b"],
+        "needs": [[0], [2**64 + 1], ["1"]],
+    }
+    for option, values in wrong.items():
+        for value in values:
+            with pytest.raises(ValueError):
+                queue.submit(b"", **{option: value})
+    assert broker.stats()["accepted"] == 0
+
+
+def test_a_client_connects_lazily_and_survives_fork_and_restart(new_broker):
+    broker = new_broker()
+    queue = weir.Client(broker.name).queue("q")
+    with pytest.raises(weir.NoBroker, match="brokerd"):
+        queue.submit(b"too soon")
+    broker.start()
+    queue.submit(b"parent")
+
+    child = os.fork()
+    if child == 0:
+        try:
+            queue.submit(b"child")
+            queue.client.close()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    pickle.loads(pickle.dumps(queue)).submit(b"copy")
+
+    broker.stop()
+    broker.start()
+    queue.submit(b"after the restart")
+    assert broker.stats()["in_flight"] == 4
+
+
+def test_awaited_calls_overlap(client, serve):
+    async def main():
+        queue = client.queue("q")
+        calls = [asyncio.ensure_future(queue.call_async(str(number))) for number in range(20)]
+        # There is no worker yet, so getting past this shows that the calls leave the loop free.
+        kept = await queue.submit_async(b"kept", keep=True)
+        with pytest.raises(weir.Timeout):
+            await queue.wait_async(timeout=0.01)
+        serve(lambda job: job.payload + b"!")
+        assert await asyncio.gather(*calls) == [b"%d!" % number for number in range(20)]
+        assert await client.wait_async(kept) == b"kept!"
+
+    asyncio.run(main())
+
+
+def test_a_cancelled_submit_stops_asking_for_a_permit(broker, client):
+    broker.weir("cap", 1)
+    queue = client.queue("q")
+    queue.submit(b"")
+    threads = threading.active_count()
+    with pytest.raises(asyncio.TimeoutError):
+        asyncio.run(asyncio.wait_for(queue.submit_async(b"", admit_timeout=math.inf), 0.02))
+    until(lambda: threading.active_count() <= threads, "the submit's thread to end")
+
+
+@pytest.mark.parametrize(
+    "wait, counter",
+    [("call(b'')", "accepted"), ("submit(b''); queue.submit(b'', admit_timeout=1e9)", "rejected")],
+)
+def test_ctrl_c_ends_a_wait(broker, wait, counter):
+    broker.weir("cap", 1)
+    # A test that was started in the background inherits an ignored SIGINT.
+    script = "import signal, weir; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    script += f"\nqueue = weir.Client().queue('q'); queue.{wait}"
+    process = broker.spawn(sys.executable, "-c", script, stderr=subprocess.PIPE)
+    until(lambda: broker.stats()[counter], "the wait to begin")
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=PATIENCE)[1].endswith(b"KeyboardInterrupt\n")
+
+
+def test_the_package_has_the_version_of_the_library():
+    version = weir._native.libweir().weir_version
+    version.restype = weir._native.c_char_p
+    assert weir.__version__ == version().decode()
