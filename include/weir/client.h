@@ -21,6 +21,7 @@ extern "C" {
 #define WEIR_NEEDS_MAX 1024 /* jobs that one job may need */
 
 #define WEIR_ATTEMPTS_FOREVER UINT32_MAX
+#define WEIR_ADMIT_PROBE INT64_C(1) /* an admit_timeout: as WEIR_NOWAIT, but a refusal stays out of the stats */
 
 enum weir_priority { WEIR_PRIORITY_LOW = -1, WEIR_PRIORITY_NORMAL, WEIR_PRIORITY_HIGH };
 
@@ -69,6 +70,13 @@ WEIR_API void weir_abort(struct weir_reservation *);
 WEIR_API int weir_call(struct weir_queue *, const void *payload, size_t len, const struct weir_job_opts *,
     int64_t deadline, struct weir_result **);
 WEIR_API int weir_wait(struct weir *, uint64_t id, int64_t deadline, struct weir_result **);
+/* weir_call() that sets *id as soon as the job is accepted, whatever it then returns. */
+WEIR_API int weir_call_id(struct weir_queue *, const void *payload, size_t len, const struct weir_job_opts *,
+    int64_t deadline, uint64_t *id, struct weir_result **);
+
+/* Tells from the segment alone, at no cost to the jobs, which of them have ended. weir_wait() settles the unknown. */
+enum { WEIR_POLL_ENDED, WEIR_POLL_LIVE, WEIR_POLL_UNKNOWN };
+WEIR_API int weir_poll(struct weir *, const uint64_t *ids, size_t n, uint8_t *live);
 
 /* The record of a job that has ended: -EAGAIN while it lives, -ENOENT if it left none. */
 WEIR_API int weir_result_open(struct weir *, uint64_t id, struct weir_result **);

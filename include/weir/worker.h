@@ -26,9 +26,11 @@ struct weir_worker_opts {
 	uint32_t pin;	      /* nonzero: a handler stays on one thread */
 	uint32_t supervises;  /* nonzero: the worker itself kills what outlasts kill_after, so brokerd spares it */
 	const char *name;     /* shown in the stats; default: the program's */
+	uint64_t
+	    relays; /* nonzero: it only passes jobs on, so it keeps no timeouts and no job is blamed for its death */
 };
 /* clang-format off */
-#define WEIR_WORKER_OPTS_INIT { sizeof(struct weir_worker_opts), 0, 0, 0, NULL }
+#define WEIR_WORKER_OPTS_INIT { sizeof(struct weir_worker_opts), 0, 0, 0, NULL, 0 }
 /* clang-format on */
 
 WEIR_API int weir_worker_open(struct weir_worker **, const char *broker, const struct weir_worker_opts *);
@@ -55,6 +57,7 @@ WEIR_API const void *weir_job_payload(const struct weir_job *, size_t *len); /* 
 WEIR_API uint64_t weir_job_id(const struct weir_job *);
 WEIR_API const char *weir_job_identity(const struct weir_job *); /* the broker's, under which the id is unique */
 WEIR_API const char *weir_job_queue(const struct weir_job *);
+WEIR_API const char *weir_job_key(struct weir_job *); /* "" for none; NULL if brokerd could not be asked */
 WEIR_API int weir_job_priority(const struct weir_job *);
 WEIR_API uint32_t weir_job_attempt(const struct weir_job *); /* from 1 */
 WEIR_API uint32_t weir_job_max_attempts(const struct weir_job *);

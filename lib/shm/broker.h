@@ -74,7 +74,7 @@ struct job_spec {
 	uint64_t id; /* 0: the ticket, which *id then returns */
 	uint32_t queue;
 	int priority;
-	uint32_t flags; /* SLOT_KEEP, SLOT_BROKER_FLAGS */
+	uint32_t flags; /* SLOT_KEEP, SLOT_KEYED, SLOT_IMPORTED, SLOT_BROKER_FLAGS */
 	uint32_t attempts, max_attempts;
 	int64_t timeout;
 	const void *payload;

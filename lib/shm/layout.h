@@ -86,10 +86,8 @@ enum {
 	WATCHED = 1 << 5, /* its outcome goes to brokerd */
 	CALLED = 1 << 6,  /* slot.caller waits for its outcome */
 	ALONE = 1 << 7,	  /* a suspect in a crash: its worker runs nothing beside it */
-	MARK = 1 << 8,	  /* has a meaning in three phases, and lapses with each: */
-	DOUBTED = MARK,	  /* FILLING: look at the gate and the queue again before publishing */
-	FRONT = MARK,	  /* QUEUED: no ring need name it, and it goes before those that one does */
-	UNSTARTED = MARK, /* RUNNING: claimed, but its handler has not begun */
+	DOUBTED = 1 << 8, /* while FILLING: look at the gate and the queue again before publishing */
+	FRONT = 1 << 8,	  /* while QUEUED: no ring need name it, and it goes before those that one does */
 	LASTING_FLAGS = CANCEL | WATCHED | CALLED | ALONE,
 	OWNER_SHIFT = 9,
 	GENERATION_SHIFT = 21,
@@ -97,10 +95,16 @@ enum {
 
 /* slot.flags */
 enum {
-	SLOT_KEEP = 1 << 0,  /* leave a record; implies WATCHED */
-	SLOT_TIMED = 1 << 1, /* tail.deadline belongs to this attempt */
-	/* brokerd's to define; the rest of the system passes them along */
-	SLOT_BROKER_FLAGS = 0xf0,
+	SLOT_KEEP = 1 << 0,	  /* leave a record; implies WATCHED */
+	SLOT_KEYED = 1 << 1,	  /* brokerd knows a key for it */
+	SLOT_IMPORTED = 1 << 2,	  /* it came from another host */
+	SLOT_BROKER_FLAGS = 0xf0, /* brokerd's to define; the rest of the system passes them along */
+};
+
+/* slot.progress, which is cleared whenever the job is queued. */
+enum {
+	STARTED = 1 << 0, /* its handler has begun, so it may be blamed for a crash */
+	TIMED = 1 << 1,	  /* tail.deadline belongs to this attempt */
 };
 
 struct slot {
@@ -114,10 +118,11 @@ struct slot {
 	uint32_t attempts;	 /* used up */
 	uint32_t max_attempts;	 /* 0: the queue's */
 	uint16_t queue, caller;
-	uint8_t rank;
-	uint8_t weight; /* how many jobs its times stand for in the histograms */
-	_Atomic uint8_t flags;
-	uint8_t renamed; /* its id is tail.id, not its ticket */
+	uint8_t rank : 2;
+	uint8_t renamed : 1; /* its id is tail.id, not its ticket */
+	uint8_t weight;	     /* how many jobs its times stand for in the histograms */
+	uint8_t flags;
+	_Atomic uint8_t progress;
 
 	LINE unsigned char payload[INLINE_PAYLOAD];
 
@@ -125,7 +130,7 @@ struct slot {
 	LINE struct slot_tail {
 		uint64_t id;
 		union {
-			int64_t deadline;    /* RUNNING, with SLOT_TIMED */
+			int64_t deadline;    /* RUNNING, if TIMED */
 			int64_t retry_after; /* REASON_FAILED: 0 for the backoff, WEIR_NOWAIT for none */
 			int64_t due;	     /* REASON_RETRYING */
 		};
@@ -143,7 +148,7 @@ struct ring {
 	_Atomic uint64_t head_seen; /* producers: the same for the head, to keep off its line */
 	_Atomic uint64_t accepted;  /* producers */
 	LINE _Atomic uint64_t head; /* consumers: no cell before it names a job that waits */
-	_Atomic uint64_t front;	    /* anyone: odd while some job may wait that no cell names */
+	_Atomic uint64_t loose[2];  /* anyone: odd while a FRONT job may wait; [1] is for those that are ALONE */
 	_Atomic uint64_t done;	    /* consumers */
 	uint32_t holes;		    /* brokerd: jobs seized from behind the head since the last compaction */
 };
@@ -176,6 +181,7 @@ struct queue {
 	/* brokerd writes the settings, and the namer clears them. Zero is the default. */
 	_Atomic uint32_t flags;
 	_Atomic uint32_t cap, concurrency, attempts;
+	_Atomic uint32_t runners_used; /* the greatest concurrency so far */
 	_Atomic int64_t timeout, kill_after;
 	_Atomic int64_t interval; /* between starts */
 
@@ -185,9 +191,11 @@ struct queue {
 
 	/* Counters. One whose writer dies between an event and its increment stays one short. */
 	LINE _Atomic uint64_t refusals[WEIR_REFUSALS];
-	LINE _Atomic uint64_t delayed, dead_letters;	  /* brokerd sets these, */
+	LINE _Atomic uint64_t delayed;
+	_Atomic uint64_t dead_letters;			  /* brokerd sets these, */
 	_Atomic uint64_t accepted, done, dead, cancelled; /* and adds to these what does not pass through a ring's */
-	LINE struct histogram waiting_time, running_time;
+	LINE struct histogram waiting_time;
+	struct histogram running_time;
 
 	struct bell work;
 	struct ring ready[PRIORITIES];
@@ -236,7 +244,7 @@ struct geometry {
 };
 
 struct pool_cursors {
-	LINE _Atomic uint32_t small, large; /* anyone: where to look first */
+	LINE _Atomic uint32_t next[2]; /* anyone: where to look first for a small block, and for a large one */
 };
 
 struct header {

@@ -43,7 +43,9 @@ struct segment {
 	uint32_t self;	 /* this process's entry, or NOBODY */
 	uint64_t serial; /* tells this mapping from every other in the process */
 
-	void *lock_page; /* holds the entry's lock */
+	_Atomic bool interrupted, watching_timeouts; /* brokerd: see broker_sleep() */
+	bool idle_at_seal;			     /* brokerd: nobody had a slot in hand when it sealed them */
+	void *lock_page;			     /* holds the entry's lock */
 	size_t size;
 	int fd; /* -1 after segment_close_fd() */
 	dev_t device;
@@ -85,7 +87,12 @@ void segment_detach(struct segment *);
 void segment_close_fd(struct segment *);
 /* A new open file description for this same segment, or -ENOTCONN if its name now means nothing or another. */
 int segment_reopen(const struct segment *);
+/* What its name means now. */
+enum linkage { LINKED, UNLINKED, REPLACED };
+enum linkage segment_linkage(const struct segment *);
 bool segment_is_linked(const struct segment *);
+/* Gives the memory of the rings, or of all that holds jobs, back to the system even while others have it mapped. */
+void segment_drop_memory(struct segment *, bool jobs_too);
 /* Swaps the mapping for blank pages, which read as a segment that is gone. For when some thread may still look. */
 void segment_forget(struct segment *);
 

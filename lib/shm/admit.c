@@ -1,0 +1,297 @@
+/*
+ * admit.c - how a job is accepted.
+ *
+ * A job is accepted by the CAS that takes its slot out of FILLING. A batch is accepted by the CAS that makes its last
+ * slot, the leader, COMMITTED; the others name the leader, and it is queued after them.
+ *
+ * If the producer dies
+ *   before that CAS: nothing was accepted, and recovery frees its slots;
+ *   after it: recovery queues what is still FILLING under a COMMITTED leader, and loosens what no ring names.
+ *
+ * A producer looks at the gate and its queue after taking a slot. To change either, brokerd writes it and then marks
+ * every FILLING slot DOUBTED, which fails the producer's CAS; so no job is accepted on the strength of an old look.
+ */
+#include <errno.h>
+#include <string.h>
+
+#include "lib/shm/admit.h"
+#include "lib/shm/bell.h"
+#include "lib/shm/clock.h"
+#include "lib/shm/detail.h"
+#include "lib/shm/limit.h"
+#include "lib/shm/permit.h"
+#include "lib/shm/pool.h"
+#include "lib/shm/ring.h"
+
+enum { SAMPLE_ALL = 32, SAMPLE_EVERY = 64 };
+
+/* Reading the clock would be a third of a job's cost. So past the first few in a timer tick, one job stands for many.
+ */
+static inline void
+stamp(struct slot *slot, int64_t tick)
+{
+	static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+		int64_t tick, time;
+		uint32_t in_tick, unsampled;
+	} last;
+
+	if (unlikely(last.tick != tick)) {
+		last.tick = tick;
+		last.in_tick = 0;
+	}
+	last.unsampled++;
+	if (likely(++last.in_tick > SAMPLE_ALL && last.unsampled < SAMPLE_EVERY)) {
+		slot->ready_at = ++last.time;
+		slot->weight = 0;
+	} else {
+		slot->ready_at = last.time = clock_now();
+		slot->weight = last.unsampled;
+		last.unsampled = 0;
+	}
+}
+
+static inline int
+refuse(enum weir_refusal *refusal, enum weir_refusal cause)
+{
+	*refusal = cause;
+	return -EBUSY;
+}
+
+/* Gets the FILLING slot all else that its job needs. */
+static inline int
+furnish(struct segment *seg, const struct terms *terms, uint64_t ticket, uint64_t leader, size_t len, void **payload,
+    enum weir_refusal *refusal)
+{
+	struct slot *slot = &seg->slots[TICKET_INDEX(ticket)];
+	uint32_t block = 0;
+
+	if (unlikely(!queue_is_current(seg, &terms->queue)))
+		return -ESTALE;
+	if (unlikely(peek(&seg->queues[terms->queue.index].flags) & QUEUE_CAPPED) &&
+	    !share_take(seg, terms->queue.index, ticket))
+		return refuse(refusal, WEIR_REFUSED_QUEUE_CAP);
+	if (len > INLINE_PAYLOAD && !pool_take(seg, &seg->payloads, len, ticket, &block))
+		return refuse(refusal, WEIR_REFUSED_MEMORY);
+	*payload = len > INLINE_PAYLOAD ? pool_at(&seg->payloads, block, len) : slot->payload;
+
+	slot->timeout = terms->timeout;
+	slot->leader = leader;
+	slot->len = len;
+	slot->block = block;
+	slot->attempts = 0;
+	slot->max_attempts = terms->max_attempts;
+	slot->queue = terms->queue.index;
+	slot->caller = seg->self;
+	slot->rank = terms->rank;
+	slot->renamed = false;
+	slot->flags = terms->flags;
+	poke(&slot->progress, 0);
+	atomic_store_explicit(&slot->ticket, ticket, memory_order_release);
+	STEP("submit.described");
+	return 0;
+}
+
+static inline int
+take_permit(struct segment *seg, uint64_t *ticket, enum weir_refusal *refusal)
+{
+	int rc = permit_take(seg, ticket);
+
+	return unlikely(rc == -EBUSY) ? refuse(refusal, WEIR_REFUSED_CAP) : rc;
+}
+
+int
+admit_reserve(struct segment *seg, const struct terms *terms, size_t len, uint64_t *ticket, void **payload,
+    enum weir_refusal *refusal)
+{
+	int rc;
+
+	if (unlikely(len > INLINE_PAYLOAD || len > seg->geometry.max_payload) &&
+	    (rc = admit_check_fit(seg, terms->queue.index, &(struct iovec){ NULL, len }, 1, false)) != 0)
+		return rc;
+	if (unlikely((rc = take_permit(seg, ticket, refusal)) != 0))
+		return rc;
+	if (unlikely((rc = furnish(seg, terms, *ticket, 0, len, payload, refusal)) != 0))
+		permit_return(seg, *ticket);
+	return rc;
+}
+
+static inline uint64_t
+filling_state(const struct segment *seg, uint64_t ticket)
+{
+	return state_as(free_state(TICKET_GENERATION(ticket)), FILLING, seg->self);
+}
+
+/* The CAS that accepts a job or a batch. */
+static inline int
+accept_as(struct segment *seg, const struct terms *terms, uint64_t ticket, enum phase phase)
+{
+	struct slot *slot = &seg->slots[TICKET_INDEX(ticket)];
+	uint64_t filling = filling_state(seg, ticket), state = filling;
+
+	while (unlikely(!slot_move(slot, &state, state_as(filling, phase, seg->self) | terms->watchers))) {
+		if (state != (filling | DOUBTED) || !slot_move(slot, &state, filling))
+			return -ESHUTDOWN;
+		STEP("submit.doubted");
+		/* A stop would wait for brokerd's own, which the store already has. */
+		if (!(atomic_load(&seg->header->gate) & GATE_OPEN) && seg->self != BROKER)
+			return -ESHUTDOWN;
+		if (!queue_is_current(seg, &terms->queue))
+			return -ESTALE;
+	}
+	return 0;
+}
+
+int
+admit_publish(struct segment *seg, const struct terms *terms, uint64_t ticket)
+{
+	struct lane lane = ready_lane(seg, terms->queue.index, terms->rank);
+	int rc;
+
+	stamp(&seg->slots[TICKET_INDEX(ticket)], terms->tick);
+	if (unlikely((rc = accept_as(seg, terms, ticket, QUEUED)) != 0)) {
+		permit_return(seg, ticket);
+		return rc;
+	}
+	STEP("submit.accepted");
+	if (unlikely(terms->watchers & ALONE))
+		ring_loosen(seg, &lane, ticket);
+	else
+		ring_push(seg, &lane, ticket);
+	bell_ring(seg, &seg->queues[terms->queue.index].work);
+	return 0;
+}
+
+/* *held is how many permits were taken, whatever comes of it. */
+static int
+fill_batch(struct segment *seg, const struct terms *terms, const struct iovec *jobs, size_t n, uint64_t *tickets,
+    size_t *held, enum weir_refusal *refusal)
+{
+	int rc;
+
+	for (*held = 0; *held < n; ++*held)
+		if ((rc = take_permit(seg, &tickets[*held], refusal)) != 0)
+			return rc;
+	for (size_t i = 0; i < n; i++) {
+		struct slot *slot = &seg->slots[TICKET_INDEX(tickets[i])];
+		void *payload;
+
+		if ((rc = furnish(seg, terms, tickets[i], tickets[n - 1], jobs[i].iov_len, &payload, refusal)) != 0)
+			return rc;
+		if (jobs[i].iov_len > 0)
+			memcpy(payload, jobs[i].iov_base, jobs[i].iov_len);
+		stamp(slot, terms->tick);
+	}
+	STEP("batch.filled");
+	return accept_as(seg, terms, tickets[n - 1], COMMITTED);
+}
+
+int
+admit_batch(struct segment *seg, const struct terms *terms, const struct iovec *jobs, size_t n, uint64_t *tickets,
+    enum weir_refusal *refusal)
+{
+	struct lane lane = ready_lane(seg, terms->queue.index, terms->rank);
+	size_t held;
+	int rc;
+
+	if ((rc = fill_batch(seg, terms, jobs, n, tickets, &held, refusal)) != 0) {
+		while (held > 0)
+			permit_return(seg, tickets[--held]);
+		return rc;
+	}
+	STEP("batch.committed");
+	for (size_t i = 0; i < n; i++) {
+		struct slot *slot = &seg->slots[TICKET_INDEX(tickets[i])];
+		uint64_t state = peek(&slot->state),
+			 queued = state_as(filling_state(seg, tickets[i]), QUEUED, seg->self);
+
+		/* Doubt comes too late now. A slot that is no longer ours has been saved by a stop. */
+		while ((phase_of(state) == FILLING || phase_of(state) == COMMITTED) &&
+		    !slot_move(slot, &state, queued | terms->watchers))
+			continue;
+		STEP("batch.queued");
+		ring_push(seg, &lane, tickets[i]);
+	}
+	bell_ring(seg, &seg->queues[terms->queue.index].work);
+	return 0;
+}
+
+int
+admit_check_fit(const struct segment *seg, uint32_t queue, const struct iovec *jobs, size_t n, bool takes_permits)
+{
+	uint64_t gate = peek(&seg->header->gate), units = 0;
+	uint64_t limit = MIN(seg->geometry.max_payload, MAX((uint64_t)seg->payloads.units * POOL_UNIT, INLINE_PAYLOAD));
+	uint32_t share = peek(&seg->queues[queue].cap);
+
+	for (size_t i = 0; i < n; i++) {
+		if (jobs[i].iov_len > limit)
+			return fail_with(-EMSGSIZE, "a payload of %zu bytes is past the broker's max_payload of %ju",
+			    jobs[i].iov_len, (uintmax_t)limit);
+		if (jobs[i].iov_len > INLINE_PAYLOAD)
+			units += pool_units(jobs[i].iov_len);
+	}
+	if (units > seg->payloads.units)
+		return fail_with(-EMSGSIZE, "the batch needs %ju bytes and the broker's memory is %ju; split it",
+		    (uintmax_t)units * POOL_UNIT, (uintmax_t)seg->geometry.memory);
+	if (takes_permits && (gate & GATE_OPEN) && n > GATE_CAP(gate))
+		return fail_with(-EMSGSIZE, "a batch of %zu jobs is past the cap of %u; split it", n, GATE_CAP(gate));
+	if (takes_permits && share != 0 && n > share)
+		return fail_with(-EMSGSIZE, "a batch of %zu jobs is past the queue's cap of %u; split it", n, share);
+	return 0;
+}
+
+bool
+admit_has_room(const struct segment *seg, uint32_t queue, enum weir_refusal refusal, uint32_t n, size_t longest)
+{
+	uint32_t block;
+
+	if (!(atomic_load(&seg->header->gate) & GATE_OPEN))
+		return true;
+	switch (refusal) {
+	case WEIR_REFUSED_CAP:
+		return permit_has_room(seg, n);
+	case WEIR_REFUSED_QUEUE_CAP:
+		return share_has_room(seg, queue, n);
+	case WEIR_REFUSED_MEMORY:
+		/* Whether a whole batch fits shows only by trying, which is left to the clock. */
+		return n == 1 && pool_take(seg, &seg->payloads, longest, 0, &block);
+	default:
+		return false;
+	}
+}
+
+void
+admit_count(struct segment *seg, const struct terms *terms, uint32_t n)
+{
+	tally(&seg->queues[terms->queue.index].ready[terms->rank].accepted, n);
+}
+
+void
+admit_count_refusal(struct segment *seg, uint32_t queue, enum weir_refusal refusal, uint32_t n)
+{
+	tally(&seg->queues[queue].refusals[refusal % WEIR_REFUSALS], n);
+}
+
+bool
+admit_is_committed(const struct segment *seg, uint32_t index, uint64_t state)
+{
+	const struct slot *slot = &seg->slots[index];
+	uint64_t leader;
+
+	if (!slot_is_described(slot, state, index) ||
+	    TICKET_INDEX(leader = once(slot->leader)) >= seg->geometry.max_cap)
+		return false;
+	state = atomic_load(&seg->slots[TICKET_INDEX(leader)].state);
+	return phase_of(state) == COMMITTED && generation_of(state) == TICKET_GENERATION(leader);
+}
+
+void
+admit_cast_doubt(struct segment *seg)
+{
+	for (uint32_t i = 0, n = slot_count(seg); i < n; i++) {
+		uint64_t state = atomic_load(&seg->slots[i].state);
+
+		while (phase_of(state) == FILLING && !(state & DOUBTED))
+			slot_move(&seg->slots[i], &state, state | DOUBTED);
+	}
+	STEP("stop.doubted");
+}

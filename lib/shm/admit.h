@@ -1,0 +1,42 @@
+/* admit.h - a producer's steps: reserve a slot, fill it, publish it. None of them waits. */
+#ifndef WEIR_SHM_ADMIT_H
+#define WEIR_SHM_ADMIT_H
+
+#include <sys/uio.h>
+
+#include "lib/shm/queue.h"
+
+/* What is the same for every job of a submit. */
+struct terms {
+	struct queue_ref queue;
+	int64_t tick; /* a recent clock_tick() */
+	int64_t timeout;
+	uint32_t max_attempts;
+	uint16_t watchers; /* WATCHED, CALLED, ALONE */
+	uint8_t rank, flags;
+};
+
+/*
+ * The errors: -EBUSY, with its cause; -EMSGSIZE; -ESHUTDOWN; and -ESTALE if the queue has been deleted, and is to be
+ * opened again. A failed call leaves nothing held.
+ */
+int admit_reserve(
+    struct segment *, const struct terms *, size_t len, uint64_t *ticket, void **payload, enum weir_refusal *);
+int admit_publish(struct segment *, const struct terms *, uint64_t ticket);
+int admit_batch(
+    struct segment *, const struct terms *, const struct iovec *, size_t n, uint64_t *tickets, enum weir_refusal *);
+
+/* 0, or -EMSGSIZE if these could not be admitted together even by an idle broker. */
+int admit_check_fit(const struct segment *, uint32_t queue, const struct iovec *, size_t n, bool takes_permits);
+/* Whether to try again after that refusal. */
+bool admit_has_room(const struct segment *, uint32_t queue, enum weir_refusal, uint32_t n, size_t longest);
+
+void admit_count(struct segment *, const struct terms *, uint32_t n);
+void admit_count_refusal(struct segment *, uint32_t queue, enum weir_refusal, uint32_t n);
+
+/* Whether the FILLING slot is in a batch that was accepted. */
+bool admit_is_committed(const struct segment *, uint32_t index, uint64_t state);
+/* For brokerd: makes every producer that is filling a slot look at the gate and at its queue again. */
+void admit_cast_doubt(struct segment *);
+
+#endif

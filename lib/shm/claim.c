@@ -1,0 +1,339 @@
+/*
+ * claim.c - how a job is run and ended.
+ *
+ * A worker claims one job at a time, just before it starts it. So it hoards nothing, and order and priority are exact.
+ *
+ * If the worker dies
+ *   while the job is RUNNING: recovery queues it again, or has it charged if it is to blame;
+ *   between HANDED and the inbox: recovery loosens it;
+ *   between ANSWERED and the wake-up: recovery wakes everyone, and no sleep outlasts SLEEP_MAX.
+ * If the caller dies, recovery frees its answer, or clears CALLED so that there is none.
+ */
+#include <errno.h>
+
+#include "lib/shm/bell.h"
+#include "lib/shm/claim.h"
+#include "lib/shm/clock.h"
+#include "lib/shm/limit.h"
+#include "lib/shm/permit.h"
+#include "lib/shm/pool.h"
+
+static inline enum prospect
+look_at(const struct segment *seg, const struct lane *lane, enum suspects suspects)
+{
+	if (unlikely(ring_has_loose(lane, true)) && suspects != SUSPECTS_PASS)
+		return suspects == SUSPECTS_TAKE ? A_JOB : A_SUSPECT;
+	return ring_has_loose(lane, false) || ring_has_cell(seg, lane) ? A_JOB : NOTHING;
+}
+
+static inline bool
+is_open(const struct segment *seg, uint32_t flags)
+{
+	return !(flags & QUEUE_PAUSED) && (atomic_load(&seg->header->gate) & GATE_OPEN);
+}
+
+enum prospect
+claim_look(const struct segment *seg, const struct queue_ref *ref, enum suspects suspects, int64_t *retry_at)
+{
+	uint32_t flags = atomic_load(&seg->queues[ref->index].flags);
+
+	if (!is_open(seg, flags))
+		return NOTHING;
+	if (!queue_is_current(seg, ref))
+		return STALE_QUEUE;
+	for (unsigned rank = 0; rank < PRIORITIES; rank++) {
+		struct lane lane = ready_lane(seg, ref->index, rank);
+		enum prospect prospect = look_at(seg, &lane, suspects);
+
+		if (prospect != NOTHING)
+			return !(flags & QUEUE_LIMITED) || turn_is_free(seg, ref->index, retry_at) ? prospect : NOTHING;
+	}
+	return NOTHING;
+}
+
+static inline enum prospect
+take_by_rank(struct segment *seg, uint32_t queue, enum suspects suspects, struct claim *claim)
+{
+	for (unsigned rank = 0; rank < PRIORITIES; rank++) {
+		struct lane lane = ready_lane(seg, queue, rank);
+
+		claim->rank = rank;
+		if (unlikely(ring_has_loose(&lane, true)) && suspects != SUSPECTS_PASS) {
+			if (suspects == SUSPECTS_REPORT)
+				return A_SUSPECT;
+			if (ring_take_loose(seg, &lane, true, RUNNING, &claim->grip))
+				return A_JOB;
+		}
+		if (unlikely(ring_has_loose(&lane, false)) && ring_take_loose(seg, &lane, false, RUNNING, &claim->grip))
+			return A_JOB;
+		if (ring_has_cell(seg, &lane) && ring_take(seg, &lane, RUNNING, &claim->grip))
+			return A_JOB;
+	}
+	return NOTHING;
+}
+
+static inline enum prospect
+claim_one(
+    struct segment *seg, const struct queue_ref *ref, enum suspects suspects, struct claim *claim, int64_t *retry_at)
+{
+	uint32_t flags = peek(&seg->queues[ref->index].flags);
+	enum prospect prospect;
+
+	claim->queue = ref->index;
+	claim->token = NO_TOKEN;
+	claim->weight = 0;
+	claim->has_reply = false;
+	if (unlikely(!is_open(seg, flags)))
+		return NOTHING;
+	if (unlikely(flags & QUEUE_LIMITED)) {
+		if ((prospect = claim_look(seg, ref, suspects, retry_at)) != A_JOB)
+			return prospect;
+		if (!turn_take(seg, ref->index, &claim->token, retry_at))
+			return NOTHING;
+	}
+	if ((prospect = take_by_rank(seg, ref->index, suspects, claim)) != A_JOB)
+		turn_give(seg, ref->index, claim->token);
+	/* After the claim, since the row may have become another queue's while this process stood still. */
+	if (unlikely(!queue_is_current(seg, ref))) {
+		if (prospect == A_JOB)
+			claim_finish(seg, claim, REASON_SEIZED, 0);
+		return STALE_QUEUE;
+	}
+	return prospect;
+}
+
+enum prospect
+claim_next(
+    struct segment *seg, const struct queue_ref *ref, enum suspects suspects, struct claim *claim, int64_t *retry_at)
+{
+	static const char damaged[] = "its slot in the segment was damaged";
+	enum prospect prospect;
+
+	while ((prospect = claim_one(seg, ref, suspects, claim, retry_at)) == A_JOB) {
+		const struct slot *slot = &seg->slots[claim->grip.index];
+
+		claim->id = unlikely(slot->renamed) ? slot->tail.id : ticket_of(claim->grip.state, claim->grip.index);
+		claim->deadline = WEIR_NEVER;
+		if (likely((claim->payload = slot_payload(seg, slot, &claim->len)) != NULL))
+			break;
+		claim_error(seg, claim, damaged, sizeof(damaged) - 1);
+		claim_finish(seg, claim, REASON_FATAL, 0);
+	}
+	return prospect;
+}
+
+static void
+record(struct histogram *histogram, int64_t from, int64_t to, unsigned weight)
+{
+	uint64_t usec = to > from ? ((uint64_t)to - from) / WEIR_USEC : 0;
+	unsigned bucket = usec == 0 ? 0 : 64 - __builtin_clzll(usec);
+
+	tally(&histogram->buckets[MIN(bucket, WEIR_BUCKETS - 1)], weight);
+	if (usec != 0)
+		tally(&histogram->sum_usec, usec * weight);
+}
+
+int64_t
+claim_timeout(const struct segment *seg, const struct claim *claim)
+{
+	int64_t timeout = seg->slots[claim->grip.index].timeout;
+
+	if (timeout == 0)
+		timeout = peek(&seg->queues[claim->queue].timeout);
+	return timeout == 0 ? WEIR_NEVER : timeout;
+}
+
+void
+claim_start(struct segment *seg, struct claim *claim)
+{
+	struct slot *slot = &seg->slots[claim->grip.index];
+	int64_t timeout = claim_timeout(seg, claim);
+
+	if (unlikely((claim->weight = slot->weight) != 0 || timeout != WEIR_NEVER))
+		claim->started_at = clock_now();
+	if (unlikely(claim->weight != 0))
+		record(&seg->queues[claim->queue].waiting_time, slot->ready_at, claim->started_at, claim->weight);
+	if (likely(timeout == WEIR_NEVER)) {
+		poke(&slot->progress, STARTED);
+	} else {
+		slot->tail.deadline = claim->deadline = deadline_after(claim->started_at, timeout);
+		atomic_store(&slot->progress, STARTED | TIMED);
+		if (atomic_load(&seg->header->timed) == 0 && atomic_exchange(&seg->header->timed, 1) == 0)
+			entry_wake(seg, BROKER);
+	}
+	STEP("claim.started");
+}
+
+static inline uint64_t
+own_reply(struct segment *seg, struct claim *claim)
+{
+	if (!claim->has_reply)
+		slot_clear_reply(&seg->slots[claim->grip.index]);
+	claim->has_reply = true;
+	return ticket_of(claim->grip.state, claim->grip.index);
+}
+
+static inline int
+standing(const struct segment *seg, uint64_t state, uint64_t generation)
+{
+	if (phase_of(state) != RUNNING || generation_of(state) != generation || owner_of(state) != seg->self)
+		return -ESHUTDOWN;
+	return state & CANCEL ? -ECANCELED : 0;
+}
+
+int
+claim_check(const struct segment *seg, uint64_t ticket)
+{
+	return standing(seg, atomic_load(&seg->slots[TICKET_INDEX(ticket)].state), TICKET_GENERATION(ticket));
+}
+
+int
+claim_reply(struct segment *seg, struct claim *claim, const void *reply, size_t len)
+{
+	if (len > seg->geometry.max_payload)
+		return -EMSGSIZE;
+	return slot_set_reply(seg, own_reply(seg, claim), reply, len);
+}
+
+void
+claim_error(struct segment *seg, struct claim *claim, const char *text, size_t len)
+{
+	slot_set_error(seg, own_reply(seg, claim), text, len);
+}
+
+bool
+hand_over(struct segment *seg, uint32_t index, uint64_t *state, enum reason reason, uint64_t flags)
+{
+	struct lane inbox = inbox_lane(seg);
+
+	if (!slot_move(&seg->slots[index], state, state_as(*state, HANDED, reason) | flags))
+		return false;
+	STEP("finish.handed");
+	ring_push(seg, &inbox, ticket_of(*state, index));
+	entry_wake(seg, BROKER);
+	return true;
+}
+
+bool
+put_back(struct segment *seg, uint32_t index, uint64_t *state, uint64_t flags)
+{
+	struct slot *slot = &seg->slots[index];
+	uint32_t queue = once(slot->queue) % seg->geometry.max_queues;
+	struct lane lane = ready_lane(seg, queue, slot->rank % PRIORITIES);
+
+	poke(&slot->progress, 0);
+	if (!slot_move(slot, state, state_as(*state, QUEUED, seg->self) | FRONT | flags))
+		return false;
+	STEP("finish.put-back");
+	ring_announce(&lane, *state);
+	/* Only an idle worker can take a suspect at once. */
+	if (*state & ALONE)
+		bell_wake_all(seg, &seg->queues[queue].work);
+	else
+		bell_ring(seg, &seg->queues[queue].work);
+	return true;
+}
+
+bool
+conclude(struct segment *seg, uint32_t index, uint64_t *state, enum weir_state outcome)
+{
+	struct slot *slot = &seg->slots[index];
+	uint32_t caller;
+
+	if (likely(!(*state & CALLED)))
+		return permit_release(seg, index, state);
+	caller = once(slot->caller) % MAX_ENTRIES;
+	slot->tail.outcome = outcome;
+	if (!slot_move(slot, state, state_as(*state, ANSWERED, caller)))
+		return false;
+	STEP("finish.answered");
+	entry_wake(seg, caller);
+	return true;
+}
+
+/* False if a flag has changed meanwhile. */
+static inline bool
+let_go(struct segment *seg, struct claim *claim, uint64_t *state, enum reason reason, int64_t retry_after)
+{
+	uint32_t index = claim->grip.index;
+	struct slot *slot = &seg->slots[index];
+
+	if (likely(reason == REASON_DONE && !(*state & (WATCHED | CANCEL)))) {
+		if (*state & CALLED)
+			own_reply(seg, claim);
+		if (!conclude(seg, index, state, WEIR_DONE))
+			return false;
+		tally(&seg->queues[claim->queue].ready[claim->rank].done, 1);
+		return true;
+	}
+	if (reason == REASON_SEIZED && !(*state & CANCEL))
+		return put_back(seg, index, state, 0);
+	own_reply(seg, claim);
+	poke(&slot->progress, peek(&slot->progress) & ~TIMED);
+	atomic_thread_fence(memory_order_release);
+	slot->tail.attempt = slot->attempts + 1;
+	slot->tail.retry_after = retry_after;
+	return hand_over(seg, index, state, reason, 0);
+}
+
+int
+claim_finish(struct segment *seg, struct claim *claim, enum reason reason, int64_t retry_after)
+{
+	uint64_t state = claim->grip.state, generation = generation_of(state);
+	int rc;
+
+	if (unlikely(claim->weight != 0))
+		record(&seg->queues[claim->queue].running_time, claim->started_at, clock_now(), claim->weight);
+	/* What follows a failure writes to the slot before its CAS, so it must first see that the slot is still ours.
+	 */
+	if (unlikely(reason != REASON_DONE))
+		state = atomic_load(&seg->slots[claim->grip.index].state);
+	while (
+	    (rc = standing(seg, state, generation)) != -ESHUTDOWN && !let_go(seg, claim, &state, reason, retry_after))
+		continue;
+	if (unlikely(claim->token != NO_TOKEN))
+		turn_give(seg, claim->queue, claim->token);
+	return rc;
+}
+
+static enum answer
+answer_in(uint64_t state, uint64_t ticket)
+{
+	if (generation_of(state) != TICKET_GENERATION(ticket) || phase_of(state) == SEALED)
+		return ANSWER_GONE;
+	return phase_of(state) == ANSWERED ? ANSWER_READY : ANSWER_PENDING;
+}
+
+enum answer
+answer_look(const struct segment *seg, uint64_t ticket)
+{
+	enum answer answer = answer_in(atomic_load(&seg->slots[TICKET_INDEX(ticket)].state), ticket);
+
+	/* The last answers come before the gate is cleared. */
+	if (answer != ANSWER_PENDING || atomic_load(&seg->header->gate) != 0)
+		return answer;
+	answer = answer_in(atomic_load(&seg->slots[TICKET_INDEX(ticket)].state), ticket);
+	return answer == ANSWER_READY ? answer : ANSWER_GONE;
+}
+
+bool
+answer_abandon(struct segment *seg, uint64_t ticket)
+{
+	struct slot *slot = &seg->slots[TICKET_INDEX(ticket)];
+	uint64_t state = atomic_load(&slot->state);
+
+	while (answer_in(state, ticket) == ANSWER_PENDING && !slot_move(slot, &state, state & ~(uint64_t)CALLED))
+		continue;
+	STEP("call.abandoned");
+	return answer_in(state, ticket) != ANSWER_READY;
+}
+
+void
+answer_release(struct segment *seg, uint64_t ticket)
+{
+	uint32_t index = TICKET_INDEX(ticket);
+	uint64_t state = atomic_load(&seg->slots[index].state);
+
+	while (answer_in(state, ticket) == ANSWER_READY && !permit_release(seg, index, &state))
+		continue;
+}

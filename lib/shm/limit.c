@@ -1,0 +1,178 @@
+/*
+ * limit.c - a queue's own cap, concurrency and rate.
+ *
+ * A counter would leak at each kill, so a limit of n is the first n of a row of tokens, each stamped by CAS.
+ *   shares	with a ticket, by the producer. The stamp lapses when the slot is freed.
+ *   runners	with an entry, by the worker, before it claims. It clears the stamp after the job; recovery does if it
+ * dies. A rate is the time of the next start, moved on by CAS.
+ */
+#include <stdlib.h>
+
+#include "lib/shm/bell.h"
+#include "lib/shm/clock.h"
+#include "lib/shm/limit.h"
+#include "lib/shm/slot.h"
+
+/* How much lateness is made up for. With none, each slow wake-up would lower the rate. */
+#define RATE_SLACK (20 * WEIR_MSEC)
+
+static size_t
+first_token(const struct segment *seg, uint32_t queue)
+{
+	return (size_t)queue * seg->geometry.max_cap;
+}
+
+static uint32_t
+token_count(const struct segment *seg, const _Atomic uint32_t *limit)
+{
+	uint32_t n = peek(limit);
+
+	return MIN(n, seg->geometry.max_cap);
+}
+
+bool
+share_take(struct segment *seg, uint32_t index, uint64_t ticket)
+{
+	struct queue *queue = &seg->queues[index];
+	_Atomic uint64_t *shares = seg->shares + first_token(seg, index);
+	uint32_t n = token_count(seg, &queue->cap), at = peek(&queue->next_share);
+
+	for (uint32_t i = 0; i < n; i++, at++) {
+		uint64_t stamp = peek(&shares[at = at < n ? at : 0]);
+
+		if (ticket_has_lapsed(seg, stamp) && atomic_compare_exchange_strong(&shares[at], &stamp, ticket)) {
+			STEP("share.taken");
+			poke(&queue->next_share, at + 1);
+			return true;
+		}
+	}
+	return n == 0;
+}
+
+bool
+share_has_room(const struct segment *seg, uint32_t queue, uint32_t wanted)
+{
+	_Atomic uint64_t *shares = seg->shares + first_token(seg, queue);
+	uint32_t n = token_count(seg, &seg->queues[queue].cap), free = 0;
+
+	for (uint32_t i = 0; i < n && free < wanted; i++)
+		free += ticket_has_lapsed(seg, peek(&shares[i]));
+	return n == 0 || free >= wanted;
+}
+
+void
+share_recount(struct segment *seg, uint32_t queue)
+{
+	_Atomic uint64_t *shares = seg->shares + first_token(seg, queue);
+	bool *counted = calloc(seg->geometry.max_cap, sizeof(*counted));
+
+	if (counted == NULL)
+		return;
+	for (uint32_t i = 0, n = token_count(seg, &seg->queues[queue].cap); i < n; i++) {
+		uint64_t stamp = atomic_load(&shares[i]);
+
+		if (!ticket_has_lapsed(seg, stamp))
+			counted[TICKET_INDEX(stamp)] = true;
+	}
+	for (uint32_t i = 0, n = slot_count(seg); i < n; i++) {
+		uint64_t state = atomic_load(&seg->slots[i].state);
+
+		if (!counted[i] && holds_job(state) && seg->slots[i].queue == queue &&
+		    !share_take(seg, queue, ticket_of(state, i)))
+			break;
+	}
+	free(counted);
+}
+
+static bool
+is_due(int64_t next_start, int64_t now, int64_t *retry_at)
+{
+	if (next_start > now)
+		*retry_at = MIN(*retry_at, next_start);
+	return next_start <= now;
+}
+
+static bool
+start_take(struct queue *queue, int64_t *retry_at)
+{
+	int64_t interval = peek(&queue->interval), next = peek(&queue->next_start), now;
+
+	if (interval <= 0)
+		return true;
+	for (now = clock_now(); is_due(next, now, retry_at);)
+		if (atomic_compare_exchange_weak(
+			&queue->next_start, &next, deadline_after(MAX(next, now - RATE_SLACK), interval)))
+			return true;
+	return false;
+}
+
+static bool
+runner_take(struct segment *seg, uint32_t index, uint32_t *token)
+{
+	struct queue *queue = &seg->queues[index];
+	_Atomic uint16_t *runners = seg->runners + first_token(seg, index);
+	uint32_t n = token_count(seg, &queue->concurrency), at = peek(&queue->next_runner);
+
+	*token = NO_TOKEN;
+	for (uint32_t i = 0; i < n; i++, at++) {
+		if (peek(&runners[at = at < n ? at : 0]) == NOBODY &&
+		    atomic_compare_exchange_strong(&runners[at], &(uint16_t){ NOBODY }, seg->self)) {
+			STEP("turn.taken");
+			*token = at;
+			return true;
+		}
+	}
+	return n == 0;
+}
+
+bool
+turn_take(struct segment *seg, uint32_t queue, uint32_t *token, int64_t *retry_at)
+{
+	if (!turn_is_free(seg, queue, retry_at) || !runner_take(seg, queue, token))
+		return false;
+	if (start_take(&seg->queues[queue], retry_at))
+		return true;
+	turn_give(seg, queue, *token);
+	return false;
+}
+
+bool
+turn_is_free(const struct segment *seg, uint32_t index, int64_t *retry_at)
+{
+	const struct queue *queue = &seg->queues[index];
+	_Atomic uint16_t *runners = seg->runners + first_token(seg, index);
+	uint32_t n = token_count(seg, &queue->concurrency), at = peek(&queue->next_runner);
+
+	if (peek(&queue->interval) > 0 && !is_due(peek(&queue->next_start), clock_now(), retry_at))
+		return false;
+	for (uint32_t i = 0; i < n; i++, at++)
+		if (atomic_load(&runners[at = at < n ? at : 0]) == NOBODY)
+			return true;
+	return n == 0;
+}
+
+void
+turn_give(struct segment *seg, uint32_t queue, uint32_t token)
+{
+	if (token == NO_TOKEN)
+		return;
+	atomic_store(&seg->runners[first_token(seg, queue) + token], NOBODY);
+	STEP("turn.given");
+	poke(&seg->queues[queue].next_runner, token);
+	bell_ring(seg, &seg->queues[queue].work);
+}
+
+void
+turn_recover(struct segment *seg, const bool dead[MAX_ENTRIES])
+{
+	for (uint32_t queue = 0; queue < seg->geometry.max_queues; queue++) {
+		_Atomic uint16_t *runners = seg->runners + first_token(seg, queue);
+
+		for (uint32_t i = 0, n = token_count(seg, &seg->queues[queue].runners_used); i < n; i++) {
+			uint16_t owner = peek(&runners[i]);
+
+			if (owner != NOBODY && dead[owner % MAX_ENTRIES])
+				atomic_store(&runners[i], NOBODY);
+		}
+	}
+}

@@ -1,0 +1,22 @@
+/* limit.h - a queue's own cap, concurrency and rate, kept by producers and workers among themselves. */
+#ifndef WEIR_SHM_LIMIT_H
+#define WEIR_SHM_LIMIT_H
+
+#include "lib/shm/segment.h"
+
+#define NO_TOKEN UINT32_MAX
+
+/* A share of the queue's cap, which lasts as long as the ticket. */
+bool share_take(struct segment *, uint32_t queue, uint64_t ticket);
+bool share_has_room(const struct segment *, uint32_t queue, uint32_t n);
+/* For brokerd, when it has changed the cap: counts the jobs that the queue already has against it. */
+void share_recount(struct segment *, uint32_t queue);
+
+/* Leave to start a job. If that is only a matter of time, *retry_at is lowered to it. */
+bool turn_take(struct segment *, uint32_t queue, uint32_t *token, int64_t *retry_at);
+bool turn_is_free(const struct segment *, uint32_t queue, int64_t *retry_at);
+/* When the job has ended, or there was none after all. */
+void turn_give(struct segment *, uint32_t queue, uint32_t token);
+void turn_recover(struct segment *, const bool dead[MAX_ENTRIES]);
+
+#endif

@@ -1,0 +1,220 @@
+/*
+ * permit.c - the cap: a permit is one of the first `cap` slots.
+ *
+ * The free map says where to look. Each word has a bit for each of 32 slots, and a version.
+ *   Whoever frees a slot then sets its bit and moves the version on.
+ *   A producer copies a word and tries its slots one by one. Having tried them all it clears their bits, by a CAS that
+ *   fails if any was freed again meanwhile.
+ * So a free slot is never hidden in a producer's hands, and a stale bit costs one look.
+ *
+ * If a process dies between freeing a slot and setting its bit, recovery sets it. Till then the permit is as busy as
+ * if the process had died an instruction sooner.
+ */
+#include <errno.h>
+
+#include "lib/shm/bell.h"
+#include "lib/shm/clock.h"
+#include "lib/shm/permit.h"
+#include "lib/shm/slot.h"
+
+#define VERSION_STEP (UINT64_C(1) << SLOTS_PER_WORD)
+
+/* The word that this thread is working through. Nothing here waits, so a coroutine cannot move while it uses this. */
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct cursor {
+	uint64_t serial; /* of the segment */
+	uint64_t copy;
+	uint32_t word, offered, untried;
+} cursor;
+
+static void
+hint_free(struct segment *seg, uint32_t word, uint32_t bits)
+{
+	uint64_t old = peek(&seg->free_map[word]);
+
+	while (!atomic_compare_exchange_weak(&seg->free_map[word], &old, (old | bits) + VERSION_STEP))
+		continue;
+}
+
+static uint32_t
+cap_of(const struct segment *seg, uint64_t gate)
+{
+	return MIN(GATE_CAP(gate), seg->geometry.max_cap);
+}
+
+static uint32_t
+under_cap(uint64_t copy, uint32_t word, uint32_t cap)
+{
+	uint32_t room = cap - word * SLOTS_PER_WORD;
+
+	return room >= SLOTS_PER_WORD ? (uint32_t)copy : (uint32_t)copy & ((UINT32_C(1) << room) - 1);
+}
+
+static bool
+is_reserved(const struct segment *seg)
+{
+	int64_t until = peek(&seg->header->reserved_until), now;
+
+	return until != 0 && seg->self != BROKER && until > (now = clock_now()) && until < now + WEIR_SEC;
+}
+
+/* Moves the cursor to the next word with a bit set. *budget is how many words may still be looked at. */
+static bool
+advance(struct segment *seg, struct cursor *c, uint32_t cap, uint32_t *budget)
+{
+	uint32_t words = howmany(cap, SLOTS_PER_WORD), word = c->word + 1;
+
+	if (c->serial == seg->serial && c->offered != 0) {
+		atomic_compare_exchange_strong(&seg->free_map[c->word], &c->copy, c->copy & ~(uint64_t)c->offered);
+		STEP("permit.tried");
+	}
+	c->serial = seg->serial;
+	c->offered = c->untried = 0;
+	if (unlikely(is_reserved(seg)))
+		return false;
+	if (*budget == words)
+		word = peek(&seg->header->next_word);
+	for (; *budget > 0; word++) {
+		--*budget;
+		if (word >= words)
+			word = 0;
+		c->word = word;
+		c->copy = atomic_load(&seg->free_map[word]);
+		if ((c->offered = c->untried = under_cap(c->copy, word, cap)) != 0)
+			break;
+	}
+	if (c->untried == 0)
+		return false;
+	poke(&seg->header->next_word, word + 1);
+	/* These were last written on a worker's core. Fetching them together hides most of the wait. */
+	for (uint32_t bits = c->untried; bits != 0; bits &= bits - 1) {
+		struct slot *slot = &seg->slots[word * SLOTS_PER_WORD + __builtin_ctz(bits)];
+
+		prefetch_for_write(slot);
+		prefetch_for_write(slot->payload);
+	}
+	return true;
+}
+
+/* While slots past a lowered cap are in use, an index no longer proves anything: count. */
+static uint32_t
+count_held(const struct segment *seg, uint32_t cap, bool *past_cap)
+{
+	uint32_t held = 0;
+
+	*past_cap = false;
+	for (uint32_t i = 0, n = slot_count(seg); i < n; i++) {
+		if (holds_permit(atomic_load(&seg->slots[i].state))) {
+			held++;
+			*past_cap |= i >= cap;
+		}
+	}
+	return held;
+}
+
+/* The gate is read after the slot is taken: so either this sees a change, or whoever made it sees the slot. */
+static int
+check_gate(struct segment *seg, uint32_t index)
+{
+	uint64_t gate = atomic_load(&seg->header->gate);
+	uint32_t cap = GATE_CAP(gate), held;
+	bool past_cap;
+
+	if (likely((gate & (GATE_OPEN | GATE_SHRUNK)) == GATE_OPEN && index < cap))
+		return 0;
+	if (!(gate & GATE_OPEN))
+		return -ESHUTDOWN;
+	if (index >= cap)
+		return -EAGAIN;
+	held = count_held(seg, cap, &past_cap);
+	if (!past_cap)
+		atomic_compare_exchange_strong(&seg->header->gate, &gate, gate & ~GATE_SHRUNK);
+	return held <= cap ? 0 : -EBUSY;
+}
+
+int
+permit_take(struct segment *seg, uint64_t *ticket)
+{
+	struct cursor *c = &cursor;
+	uint64_t gate = peek(&seg->header->gate);
+	uint32_t cap = cap_of(seg, gate), budget = howmany(cap, SLOTS_PER_WORD);
+
+	while (likely(c->untried != 0 && c->serial == seg->serial) || advance(seg, c, cap, &budget)) {
+		uint32_t index = c->word * SLOTS_PER_WORD + __builtin_ctz(c->untried);
+		struct slot *slot = &seg->slots[index];
+		uint64_t state = peek(&slot->state);
+		int rc;
+
+		c->untried &= c->untried - 1;
+		if (unlikely(phase_of(state) != FREE || generation_of(state) >= peek(&seg->header->generation_limit) ||
+			!slot_move(slot, &state, state_as(state, FILLING, seg->self))))
+			continue;
+		STEP("permit.taken");
+		if (likely((rc = check_gate(seg, index)) == 0)) {
+			*ticket = ticket_of(state, index);
+			return 0;
+		}
+		permit_return(seg, ticket_of(state, index));
+		if (rc != -EAGAIN)
+			return rc;
+	}
+	return atomic_load(&seg->header->gate) & GATE_OPEN ? -EBUSY : -ESHUTDOWN;
+}
+
+static inline bool
+free_slot(struct segment *seg, uint32_t index, uint64_t *state)
+{
+	if (!slot_move(&seg->slots[index], state, free_state(generation_of(*state) + 1)))
+		return false;
+	STEP("permit.freed");
+	hint_free(seg, index / SLOTS_PER_WORD, UINT32_C(1) << index % SLOTS_PER_WORD);
+	STEP("permit.hinted");
+	return true;
+}
+
+void
+permit_return(struct segment *seg, uint64_t ticket)
+{
+	uint32_t index = TICKET_INDEX(ticket);
+	uint64_t state = atomic_load(&seg->slots[index].state);
+
+	while (phase_of(state) == FILLING && ticket_of(state, index) == ticket && !free_slot(seg, index, &state))
+		continue;
+}
+
+bool
+permit_release(struct segment *seg, uint32_t index, uint64_t *state)
+{
+	if (!free_slot(seg, index, state))
+		return false;
+	bell_ring(seg, &seg->header->room);
+	return true;
+}
+
+bool
+permit_has_room(const struct segment *seg, uint32_t n)
+{
+	uint64_t gate = atomic_load(&seg->header->gate);
+	uint32_t cap = cap_of(seg, gate), free = 0;
+	bool past_cap;
+
+	if (is_reserved(seg))
+		return false;
+	if (gate & GATE_SHRUNK)
+		return count_held(seg, cap, &past_cap) + n <= cap;
+	for (uint32_t word = 0; word * SLOTS_PER_WORD < cap && free < n; word++)
+		free += __builtin_popcount(under_cap(atomic_load(&seg->free_map[word]), word, cap));
+	return free >= n;
+}
+
+void
+permit_restore_hints(struct segment *seg)
+{
+	for (uint32_t first = 0, n = slot_count(seg); first < n; first += SLOTS_PER_WORD) {
+		uint32_t bits = 0;
+
+		for (uint32_t i = first; i < MIN(first + SLOTS_PER_WORD, n); i++)
+			bits |= (uint32_t)(phase_of(atomic_load(&seg->slots[i].state)) == FREE) << (i - first);
+		if (bits != 0)
+			hint_free(seg, first / SLOTS_PER_WORD, bits);
+	}
+}

@@ -1,0 +1,19 @@
+/* permit.h - taking a free slot, and giving one back. */
+#ifndef WEIR_SHM_PERMIT_H
+#define WEIR_SHM_PERMIT_H
+
+#include "lib/shm/segment.h"
+
+/* Makes a free slot FILLING and this process's. Never waits: -EBUSY at the cap, -ESHUTDOWN once the gate is closed. */
+int permit_take(struct segment *, uint64_t *ticket);
+/* Undoes that. It wakes nobody, or two producers that each lack something else would keep each other awake. */
+void permit_return(struct segment *, uint64_t ticket);
+
+/* Frees a slot, unless its word has ceased to be *state, and tells a producer that waits. */
+bool permit_release(struct segment *, uint32_t index, uint64_t *state);
+
+/* Whether n permits seem to be had. */
+bool permit_has_room(const struct segment *, uint32_t n);
+void permit_restore_hints(struct segment *);
+
+#endif

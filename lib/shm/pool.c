@@ -1,0 +1,155 @@
+/*
+ * pool.c - room for the payloads and replies that do not fit in a slot.
+ *
+ * A block is a run of units, and each unit is stamped, by CAS, with the ticket of the slot that has it. A stamp lapses
+ * when that slot is freed. So nobody frees a block, and a death at any point leaves nothing to recover.
+ */
+#include <errno.h>
+#include <string.h>
+
+#include "lib/shm/pool.h"
+
+enum { SMALL_UNITS = 8, BANDS = 4, RESTART_LOOK = 256 };
+
+/* Neighbours mostly carry the same stamp, and one that has lapsed stays so. */
+static inline bool
+has_lapsed(const struct segment *seg, uint64_t stamp, uint64_t *last_lapsed)
+{
+	if (stamp != *last_lapsed && !ticket_has_lapsed(seg, stamp))
+		return false;
+	*last_lapsed = stamp;
+	return true;
+}
+
+static bool
+stamp_block(const struct segment *seg, const struct pool *pool, uint32_t block, uint32_t units, uint64_t ticket)
+{
+	uint64_t lapsed = 0;
+
+	for (uint32_t i = 0; i < units; i++) {
+		uint64_t stamp = peek(&pool->stamps[block + i]);
+
+		if (!has_lapsed(seg, stamp, &lapsed) ||
+		    !atomic_compare_exchange_strong(&pool->stamps[block + i], &stamp, ticket)) {
+			pool_give(pool, block, (size_t)i * POOL_UNIT, ticket);
+			return false;
+		}
+		STEP("pool.stamped");
+	}
+	return true;
+}
+
+/* Takes the first block that begins in [from, to). Each is looked at from its end, so that a miss skips the most. */
+static bool
+take_between(const struct segment *seg, const struct pool *pool, uint32_t from, uint32_t to, uint32_t units,
+    uint64_t ticket, uint32_t *block)
+{
+	uint64_t lapsed = 0;
+
+	for (uint32_t at = from; at < to && at + units <= pool->units;) {
+		uint32_t end = at + units;
+
+		while (end > at && has_lapsed(seg, peek(&pool->stamps[end - 1]), &lapsed))
+			end--;
+		if (end == at && (ticket == 0 || stamp_block(seg, pool, at, units, ticket))) {
+			*block = at;
+			return true;
+		}
+		at = end == at ? at + 1 : end;
+	}
+	return false;
+}
+
+/*
+ * Jobs mostly end in order, so room is mostly just past the last block. Small blocks go back to the start early when
+ * they can: spread over the whole pool, a few that last would leave no room for a large one.
+ */
+bool
+pool_take(const struct segment *seg, const struct pool *pool, size_t len, uint64_t ticket, uint32_t *block)
+{
+	uint32_t units = pool_units(len), band = MAX(pool->units / BANDS, 1);
+	_Atomic uint32_t *cursor = &pool->cursors->next[units > SMALL_UNITS];
+	uint32_t from = peek(cursor);
+	bool restart = units <= SMALL_UNITS && from >= band && from % band < SMALL_UNITS;
+
+	from = MIN(from, pool->units);
+	if (!(restart && take_between(seg, pool, 0, RESTART_LOOK, units, ticket, block)) &&
+	    !take_between(seg, pool, from, pool->units, units, ticket, block) &&
+	    !take_between(seg, pool, 0, from, units, ticket, block))
+		return false;
+	if (ticket != 0)
+		poke(cursor, *block + units);
+	return true;
+}
+
+void
+pool_give(const struct pool *pool, uint32_t block, size_t len, uint64_t ticket)
+{
+	if (pool_at(pool, block, len) == NULL)
+		return;
+	for (uint32_t i = 0; i < pool_units(len); i++)
+		atomic_compare_exchange_strong(&pool->stamps[block + i], &(uint64_t){ ticket }, 0);
+}
+
+uint64_t
+pool_bytes_used(const struct segment *seg, const struct pool *pool)
+{
+	uint64_t used = 0, lapsed = 0;
+
+	for (uint32_t i = 0; i < pool->units; i++)
+		used += !has_lapsed(seg, peek(&pool->stamps[i]), &lapsed);
+	return used * POOL_UNIT;
+}
+
+const void *
+slot_payload(const struct segment *seg, const struct slot *slot, size_t *len)
+{
+	*len = once(slot->len);
+	return *len <= INLINE_PAYLOAD ? slot->payload : pool_at(&seg->payloads, once(slot->block), *len);
+}
+
+const void *
+slot_reply(const struct segment *seg, const struct slot *slot, size_t *len)
+{
+	*len = once(slot->tail.reply_len);
+	return *len <= INLINE_REPLY ? slot->tail.reply : pool_at(&seg->replies, once(slot->tail.reply_block), *len);
+}
+
+void
+slot_clear_reply(struct slot *slot)
+{
+	slot->tail.reply_len = 0;
+}
+
+int
+slot_set_reply(struct segment *seg, uint64_t ticket, const void *reply, size_t len)
+{
+	struct slot_tail *tail = &seg->slots[TICKET_INDEX(ticket)].tail;
+	uint32_t old_len = tail->reply_len, old_block = tail->reply_block, block;
+
+	/* The length goes first and comes last, so that what a dying writer leaves is short, never wrong. */
+	tail->reply_len = 0;
+	atomic_signal_fence(memory_order_seq_cst);
+	/* An inline reply may be cut from the old one, so that is given back after the copy. */
+	if (len > 0 && len <= INLINE_REPLY)
+		memmove(tail->reply, reply, len);
+	if (old_len > INLINE_REPLY)
+		pool_give(&seg->replies, old_block, old_len, ticket);
+	if (len > INLINE_REPLY) {
+		if (!pool_take(seg, &seg->replies, len, ticket, &block))
+			return -EBUSY;
+		tail->reply_block = block;
+		memcpy(pool_at(&seg->replies, block, len), reply, len);
+	}
+	atomic_signal_fence(memory_order_seq_cst);
+	tail->reply_len = len;
+	STEP("reply.written");
+	return 0;
+}
+
+void
+slot_set_error(struct segment *seg, uint64_t ticket, const char *text, size_t len)
+{
+	if (slot_set_reply(seg, ticket, text, MIN(len, ERROR_MAX)) != 0)
+		slot_set_reply(seg, ticket, text, INLINE_REPLY);
+}

@@ -1,0 +1,286 @@
+/*
+ * recover.c - what brokerd does when a process has died.
+ *
+ * A pass finds the dead, takes back their slots and tokens, mends the hints, wakes everybody, and only then frees
+ * their entries. Each step may be repeated, so if brokerd dies in a pass the next one just makes another.
+ */
+#include <stdlib.h>
+
+#include "lib/shm/admit.h"
+#include "lib/shm/bell.h"
+#include "lib/shm/broker.h"
+#include "lib/shm/claim.h"
+#include "lib/shm/limit.h"
+#include "lib/shm/permit.h"
+#include "lib/shm/pool.h"
+#include "lib/shm/registry.h"
+
+/* As entry.culprit: nobody knows which of its jobs it died of. */
+#define NO_CULPRIT UINT64_MAX
+
+struct pass {
+	bool dead[MAX_ENTRIES];
+	struct inquest {
+		uint32_t started;
+		uint64_t any_started, blamed_id;
+	} inquests[MAX_ENTRIES];
+};
+
+static bool
+has_died(struct segment *seg, uint32_t index)
+{
+	struct entry *entry = &seg->entries[index];
+	uint64_t state = atomic_load(&entry->state);
+
+	if (entry_phase(state) == ENTRY_UNUSED || registry_is_locked(seg->fd, index))
+		return false;
+	/* Fails if it has just left of its own accord, and perhaps another has come. */
+	return atomic_compare_exchange_strong(&entry->state, &state, entry_in_phase(state, ENTRY_DEAD));
+}
+
+static bool
+has_started(const struct slot *slot)
+{
+	return peek(&slot->progress) & STARTED;
+}
+
+/* The verdict is written before any job is moved: a second pass would find the last of several running alone. */
+static void
+find_culprits(struct segment *seg, struct pass *pass)
+{
+	for (uint32_t i = 0, n = slot_count(seg); i < n; i++) {
+		uint64_t state = atomic_load(&seg->slots[i].state);
+		struct inquest *inquest = &pass->inquests[owner_of(state)];
+
+		if (phase_of(state) != RUNNING || !pass->dead[owner_of(state)] || !has_started(&seg->slots[i]))
+			continue;
+		inquest->started++;
+		inquest->any_started = ticket_of(state, i);
+	}
+	for (uint32_t i = BROKER; i < MAX_ENTRIES; i++)
+		if (pass->dead[i] && atomic_load(&seg->entries[i].culprit) == 0)
+			atomic_store(&seg->entries[i].culprit,
+			    pass->inquests[i].started == 1 ? pass->inquests[i].any_started : NO_CULPRIT);
+	STEP("recover.judged");
+}
+
+static bool
+take_back_running(struct segment *seg, struct pass *pass, uint32_t index, uint64_t *state)
+{
+	struct slot *slot = &seg->slots[index];
+	uint64_t ticket = ticket_of(*state, index), culprit = atomic_load(&seg->entries[owner_of(*state)].culprit);
+	bool blamed = culprit == ticket;
+
+	if (!blamed && !(*state & CANCEL)) {
+		/* put_back() clears the evidence, so the suspicion is recorded first. */
+		if (culprit == NO_CULPRIT && has_started(slot) && !slot_move(slot, state, *state | ALONE))
+			return false;
+		return put_back(seg, index, state, 0);
+	}
+	if (blamed)
+		pass->inquests[owner_of(*state)].blamed_id = slot->renamed ? slot->tail.id : ticket;
+	slot_clear_reply(slot);
+	slot->tail.attempt = slot->attempts + 1;
+	return hand_over(seg, index, state, blamed ? REASON_CRASHED : REASON_SEIZED, blamed ? ALONE : 0);
+}
+
+static bool
+queue_committed(struct segment *seg, uint32_t index, uint64_t *state)
+{
+	return put_back(seg, index, state, seg->slots[index].flags & SLOT_KEEP ? WATCHED : 0);
+}
+
+/* False if the slot changed meanwhile. */
+static bool
+take_back(struct segment *seg, struct pass *pass, uint32_t index, uint64_t *state)
+{
+	struct slot *slot = &seg->slots[index];
+
+	if (holds_job(*state) && (*state & CALLED) && pass->dead[once(slot->caller) % MAX_ENTRIES] &&
+	    !slot_move(slot, state, *state & ~(uint64_t)CALLED))
+		return false;
+	if (!pass->dead[owner_of(*state)])
+		return true;
+	switch (phase_of(*state)) {
+	case FILLING:
+		if (admit_is_committed(seg, index, *state))
+			return queue_committed(seg, index, state);
+		return permit_release(seg, index, state);
+	case RUNNING:
+		return take_back_running(seg, pass, index, state);
+	case ANSWERED:
+		return permit_release(seg, index, state);
+	default:
+		return true;
+	}
+}
+
+static void
+take_back_slots(struct segment *seg, struct pass *pass)
+{
+	uint32_t n = slot_count(seg);
+
+	for (uint32_t i = 0; i < n; i++) {
+		uint64_t state = atomic_load(&seg->slots[i].state);
+
+		while (!take_back(seg, pass, i, &state))
+			continue;
+	}
+	STEP("recover.taken-back");
+	/* Leaders last: they are what says that the rest of a batch was accepted. */
+	for (uint32_t i = 0; i < n; i++) {
+		uint64_t state = atomic_load(&seg->slots[i].state);
+
+		while (phase_of(state) == COMMITTED && pass->dead[owner_of(state)] && !queue_committed(seg, i, &state))
+			continue;
+	}
+}
+
+static struct lane
+lane_of(const struct segment *seg, const struct slot *slot, uint64_t state)
+{
+	if (phase_of(state) == HANDED)
+		return inbox_lane(seg);
+	return ready_lane(seg, once(slot->queue) % seg->geometry.max_queues, slot->rank % PRIORITIES);
+}
+
+static void
+strike_off(uint32_t index, void *arg)
+{
+	((uint64_t *)arg)[index] = 0;
+}
+
+/*
+ * Loosens the waiting slots that no ring names. One that a live producer is about to name is left to it, or it would
+ * jump the queue. Without memory for the list, order is given up and all that the dead had queued is loosened.
+ */
+static void
+restore_rings(struct segment *seg, const bool dead[MAX_ENTRIES])
+{
+	uint64_t *unnamed = calloc(seg->geometry.max_cap, sizeof(*unnamed));
+	uint32_t n = slot_count(seg);
+	struct lane lane;
+	bool any = false;
+
+	for (uint32_t i = 0; i < n; i++) {
+		uint64_t state = atomic_load(&seg->slots[i].state);
+
+		if (phase_of(state) != QUEUED && phase_of(state) != HANDED)
+			continue;
+		lane = lane_of(seg, &seg->slots[i], state);
+		if (state & FRONT)
+			ring_announce(&lane, state);
+		else if (phase_of(state) == QUEUED && !dead[owner_of(state)])
+			continue;
+		else if (unnamed == NULL)
+			ring_loosen(seg, &lane, ticket_of(state, i));
+		else
+			any = (unnamed[i] = ticket_of(state, i)) != 0;
+	}
+	for (uint32_t i = 0; any && i <= seg->geometry.max_queues * PRIORITIES; i++) {
+		lane = i == 0 ? inbox_lane(seg) : ready_lane(seg, (i - 1) / PRIORITIES, (i - 1) % PRIORITIES);
+		ring_walk(seg, &lane, strike_off, unnamed);
+	}
+	for (uint32_t i = 0; any && i < n; i++) {
+		uint64_t state = atomic_load(&seg->slots[i].state);
+
+		lane = lane_of(seg, &seg->slots[i], state);
+		if (unnamed[i] != 0)
+			ring_loosen(seg, &lane, unnamed[i]);
+	}
+	free(unnamed);
+}
+
+static void
+restore_hints(struct segment *seg, const bool dead[MAX_ENTRIES])
+{
+	restore_rings(seg, dead);
+	permit_restore_hints(seg);
+	STEP("recover.hinted");
+}
+
+void
+broker_restore_hints(struct segment *seg)
+{
+	static const bool nobody[MAX_ENTRIES];
+
+	restore_hints(seg, nobody);
+}
+
+static void
+disarm(struct segment *seg, uint32_t entry)
+{
+	bell_disarm(&seg->header->room, entry);
+	for (uint32_t i = 0; i < seg->geometry.max_queues; i++)
+		bell_disarm(&seg->queues[i].work, entry);
+	atomic_store(&seg->entries[entry].mark, 0);
+}
+
+static void
+report_death(
+    const struct entry *entry, const struct inquest *inquest, void (*report)(const struct death *, void *), void *arg)
+{
+	struct death death = { entry->pid, entry->role == ROLE_WORKER ? ROLE_WORKER : ROLE_CLIENT, "", inquest->started,
+		inquest->blamed_id };
+
+	entry_name(entry, death.name);
+	report(&death, arg);
+}
+
+static int
+recover(struct segment *seg, bool starting, void (*report)(const struct death *, void *), void *arg)
+{
+	static struct pass pass; /* static, so that recovery needs no memory */
+	uint32_t n = entry_count(seg);
+	int deaths = 0;
+
+	for (uint32_t i = 0; i < MAX_ENTRIES; i++) {
+		if (!(pass.dead[i] = i == BROKER ? starting : i >= FIRST_CLIENT && i < n && has_died(seg, i)))
+			continue;
+		STEP("recover.found");
+		pass.inquests[i] = (struct inquest){ 0 };
+		disarm(seg, i);
+		deaths++;
+	}
+	if (deaths == 0)
+		return 0;
+	find_culprits(seg, &pass);
+	/* Tokens first, so that the jobs can start as soon as they are back. */
+	turn_recover(seg, pass.dead);
+	take_back_slots(seg, &pass);
+	queue_recover(seg, pass.dead);
+	restore_hints(seg, pass.dead);
+	wake_everyone(seg);
+	for (uint32_t i = FIRST_CLIENT; i < n; i++) {
+		if (!pass.dead[i])
+			continue;
+		if (report != NULL)
+			report_death(&seg->entries[i], &pass.inquests[i], report, arg);
+		registry_release(seg, i);
+		STEP("recover.released");
+	}
+	return deaths;
+}
+
+int
+broker_recover(struct segment *seg, void (*report)(const struct death *, void *), void *arg)
+{
+	return recover(seg, false, report, arg);
+}
+
+int
+broker_join(struct segment *seg)
+{
+	int rc = registry_lock_broker(seg);
+
+	if (rc != 0)
+		return rc;
+	registry_enter(seg, &(struct member){ .role = ROLE_BROKER });
+	recover(seg, true, NULL, NULL);
+	/* The last brokerd may have died between deciding either and saying so. */
+	atomic_store(&seg->header->timed, 1);
+	atomic_store(&seg->header->reserved_until, 0);
+	for (uint32_t i = FIRST_CLIENT, n = entry_count(seg); i < n; i++)
+		entry_alert(seg, i);
+	return 0;
+}

@@ -1,0 +1,283 @@
+/*
+ * ring.c - the order in which waiting jobs are claimed.
+ *
+ * A ring is a hint. A cell names a slot and a generation, and a consumer claims the slot by its state word; so a stale
+ * or repeated cell is harmless. Any number of processes may push and take, and one of them always makes progress.
+ *
+ *   cell	filled by one CAS, so there is no reserved and unpublished cell for a death to wedge the ring on
+ *   tail	a plain store, since a pusher that starts too early walks on to the first empty cell
+ *   head	advanced after the claim, so a consumer that stops or dies hides no job
+ *
+ * If a producer dies between making a slot wait and naming it, recovery makes it loose: FRONT in its state word, and
+ * announced in ring.loose. Consumers find those by scanning the slots, before they look at the cells. Reruns after a
+ * crash take that way too, and so do not wait behind the backlog.
+ */
+#include "lib/shm/ring.h"
+#include "lib/shm/spin.h"
+
+enum { PREFETCH_DISTANCE = 8 };
+
+static inline uint64_t
+after(const struct segment *seg, uint64_t position)
+{
+	return (uint32_t)position + 1 < seg->ring_size ? position + 1 : (position | UINT32_MAX) + 1;
+}
+
+static uint64_t
+before(const struct segment *seg, uint64_t position)
+{
+	return (uint32_t)position > 0 ? position - 1 : position - ONE_LAP + seg->ring_size - 1;
+}
+
+static inline uint64_t
+cell_for(uint64_t position, uint64_t ticket)
+{
+	return ((position >> 32) + 1) << CELL_LAP_SHIFT | (ticket & CELL_TICKET_MASK);
+}
+
+static inline bool
+has_room_at(struct ring *ring, uint64_t tail)
+{
+	uint64_t head = peek(&ring->head_seen);
+
+	if (unlikely(tail >= head + ONE_LAP))
+		poke(&ring->head_seen, head = atomic_load(&ring->head));
+	return tail < head + ONE_LAP;
+}
+
+void
+ring_push(struct segment *seg, const struct lane *lane, uint64_t ticket)
+{
+	struct ring *ring = lane->ring;
+	uint64_t tail = atomic_load_explicit(&ring->tail, memory_order_acquire);
+
+	for (uint32_t tries = 0; tries < 4 * seg->ring_size && (uint32_t)tail < seg->ring_size; tries++) {
+		_Atomic uint64_t *at = &lane->cells[(uint32_t)tail];
+		uint64_t cell = peek(at), hint;
+
+		if (unlikely(!has_room_at(ring, tail)))
+			break;
+		if (likely(laps_ahead(cell, tail) == 0)) {
+			if (likely(atomic_compare_exchange_strong(at, &cell, cell_for(tail, ticket)))) {
+				STEP("ring.pushed");
+				atomic_store_explicit(&ring->tail, after(seg, tail), memory_order_release);
+				return;
+			}
+			give_way();
+		}
+		hint = atomic_load(laps_ahead(cell, tail) == 1 ? &ring->tail : &ring->head);
+		tail = MAX(after(seg, tail), hint);
+	}
+	ring_loosen(seg, lane, ticket);
+}
+
+void
+ring_announce(const struct lane *lane, uint64_t state)
+{
+	_Atomic uint64_t *loose = &lane->ring->loose[lane->phase == QUEUED && (state & ALONE)];
+	uint64_t old = peek(loose);
+
+	/* Always a new value, so that a scan that began before this cannot withdraw it. */
+	while (!atomic_compare_exchange_weak(loose, &old, (old + 2) | 1))
+		continue;
+	STEP("ring.announced");
+}
+
+void
+ring_loosen(struct segment *seg, const struct lane *lane, uint64_t ticket)
+{
+	struct slot *slot = &seg->slots[TICKET_INDEX(ticket)];
+	uint64_t state = atomic_load(&slot->state);
+
+	while (phase_of(state) == lane->phase && generation_of(state) == TICKET_GENERATION(ticket)) {
+		if (slot_move(slot, &state, state | FRONT)) {
+			STEP("ring.loosened");
+			ring_announce(lane, state);
+			break;
+		}
+	}
+}
+
+/* The fields are read before the claim's CAS, which fails if they have since become another generation's. */
+static inline bool
+waits_in(const struct lane *lane, const struct slot *slot, uint64_t state)
+{
+	return phase_of(state) == lane->phase &&
+	    (lane->phase == HANDED || (slot->queue == lane->queue && slot->rank == lane->rank));
+}
+
+/* Fills in the grip if the slot that the cell names still waits for it. */
+static inline bool
+is_live(const struct segment *seg, const struct lane *lane, uint64_t cell, struct grip *grip)
+{
+	if (unlikely((grip->index = TICKET_INDEX(cell)) >= seg->geometry.max_cap))
+		return false;
+	grip->state = atomic_load(&seg->slots[grip->index].state);
+	return ((ticket_of(grip->state, grip->index) ^ cell) & CELL_TICKET_MASK) == 0 && !(grip->state & FRONT) &&
+	    waits_in(lane, &seg->slots[grip->index], grip->state);
+}
+
+static inline bool
+claim(struct segment *seg, enum phase phase, struct grip *grip)
+{
+	uint32_t owner = phase == RUNNING ? seg->self : owner_of(grip->state);
+
+	return slot_move(&seg->slots[grip->index], &grip->state, state_as(grip->state, phase, owner));
+}
+
+static inline void
+prefetch_ahead(const struct segment *seg, const struct lane *lane, uint64_t head)
+{
+	uint64_t cell;
+
+	if ((uint32_t)head + PREFETCH_DISTANCE >= seg->ring_size)
+		return;
+	cell = peek(&lane->cells[(uint32_t)head + PREFETCH_DISTANCE]);
+	if (laps_ahead(cell, head) == 1 && TICKET_INDEX(cell) < seg->geometry.max_cap) {
+		prefetch_for_write(&seg->slots[TICKET_INDEX(cell)]);
+		__builtin_prefetch(seg->slots[TICKET_INDEX(cell)].payload);
+	}
+}
+
+bool
+ring_take(struct segment *seg, const struct lane *lane, enum phase phase, struct grip *grip)
+{
+	uint64_t head = atomic_load(&lane->ring->head);
+
+	for (uint32_t tries = 0; tries < 4 * seg->ring_size && (uint32_t)head < seg->ring_size; tries++) {
+		uint64_t cell = atomic_load(&lane->cells[(uint32_t)head]), next = after(seg, head);
+		bool taken;
+
+		if (laps_ahead(cell, head) == 0)
+			break;
+		if (likely(taken = laps_ahead(cell, head) == 1 && is_live(seg, lane, cell, grip))) {
+			if (unlikely(!claim(seg, phase, grip))) {
+				/* A rival has it, or only a flag has changed: look again. */
+				give_way();
+				head = atomic_load(&lane->ring->head);
+				continue;
+			}
+			STEP("ring.claimed");
+			prefetch_ahead(seg, lane, head);
+		}
+		if (atomic_compare_exchange_strong(&lane->ring->head, &head, next))
+			head = next;
+		if (likely(taken)) {
+			STEP("ring.advanced");
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Claims the oldest, unless grip is NULL, and withdraws the announcement if that leaves none. */
+static bool
+scan_loose(struct segment *seg, const struct lane *lane, bool suspects, enum phase phase, struct grip *grip)
+{
+	_Atomic uint64_t *loose = &lane->ring->loose[suspects];
+	uint64_t announced;
+	uint32_t found;
+
+	do {
+		int64_t oldest = 0;
+
+		announced = atomic_load(loose);
+		found = 0;
+		for (uint32_t i = 0, n = slot_count(seg); i < n; i++) {
+			struct slot *slot = &seg->slots[i];
+			uint64_t state = atomic_load(&slot->state);
+
+			if (!(state & FRONT) || !waits_in(lane, slot, state) ||
+			    (lane->phase == QUEUED && !(state & ALONE) == suspects))
+				continue;
+			if ((found++ == 0 || slot->ready_at < oldest) && grip != NULL) {
+				oldest = slot->ready_at;
+				*grip = (struct grip){ state, i };
+			}
+		}
+	} while (found > 0 && grip != NULL && !claim(seg, phase, grip));
+	if (found > 0 && grip != NULL)
+		STEP("ring.claimed-loose");
+	if (found <= (grip != NULL) && (announced & 1))
+		atomic_compare_exchange_strong(loose, &announced, announced + 1);
+	return found > 0;
+}
+
+bool
+ring_take_loose(struct segment *seg, const struct lane *lane, bool suspects, enum phase phase, struct grip *grip)
+{
+	return scan_loose(seg, lane, suspects, phase, grip);
+}
+
+void
+ring_settle_loose(struct segment *seg, const struct lane *lane, bool suspects)
+{
+	scan_loose(seg, lane, suspects, lane->phase, NULL);
+}
+
+/* Walks from *head to the first empty cell, whose position it returns in *tail. */
+static bool
+walk(const struct segment *seg, const struct lane *lane, uint64_t *head, uint64_t *tail, void (*fn)(uint32_t, void *),
+    void *arg)
+{
+	uint64_t at = *head = atomic_load(&lane->ring->head);
+
+	/* What waited when the walk began lies within one lap. */
+	while (at < *head + ONE_LAP && (uint32_t)at < seg->ring_size) {
+		uint64_t cell = atomic_load(&lane->cells[(uint32_t)at]), moved;
+		struct grip grip;
+
+		if (laps_ahead(cell, at) == 0)
+			break;
+		if (laps_ahead(cell, at) == 1) {
+			if (fn != NULL && is_live(seg, lane, cell, &grip))
+				fn(grip.index, arg);
+			at = after(seg, at);
+		} else if ((moved = atomic_load(&lane->ring->head)) > at) {
+			at = moved;
+		} else {
+			return false;
+		}
+	}
+	*tail = at;
+	return (uint32_t)at < seg->ring_size && *head < UINT64_MAX - ONE_LAP;
+}
+
+bool
+ring_walk(const struct segment *seg, const struct lane *lane, void (*fn)(uint32_t, void *), void *arg)
+{
+	uint64_t head, tail;
+
+	return walk(seg, lane, &head, &tail, fn, arg);
+}
+
+/*
+ * Copies the live cells towards the tail, the last first, and then moves the head up to them. A consumer always meets
+ * a job's old cell before its copy, and a cell is overwritten only once it is stale or copied. So neither a consumer at
+ * work nor brokerd's death can lose a job or change the order.
+ */
+void
+ring_compact(struct segment *seg, const struct lane *lane)
+{
+	uint64_t head, from, to;
+
+	if (!walk(seg, lane, &head, &to, NULL, NULL) || to > head + ONE_LAP)
+		return;
+	for (from = to; from > head;) {
+		uint64_t cell, old;
+		struct grip grip;
+
+		from = before(seg, from);
+		if (laps_ahead(cell = atomic_load(&lane->cells[(uint32_t)from]), from) != 1)
+			return;
+		if (!is_live(seg, lane, cell, &grip))
+			continue;
+		to = before(seg, to);
+		if (laps_ahead(old = atomic_load(&lane->cells[(uint32_t)to]), to) != 1 ||
+		    !atomic_compare_exchange_strong(&lane->cells[(uint32_t)to], &old, cell_for(to, cell)))
+			return;
+		STEP("ring.compacted");
+	}
+	while (head < to && !atomic_compare_exchange_weak(&lane->ring->head, &head, to))
+		continue;
+}

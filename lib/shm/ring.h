@@ -1,0 +1,82 @@
+/* ring.h - the order in which waiting jobs are claimed. */
+#ifndef WEIR_SHM_RING_H
+#define WEIR_SHM_RING_H
+
+#include "lib/shm/slot.h"
+
+/* One ring, with what is known privately about it. */
+struct lane {
+	struct ring *ring;
+	_Atomic uint64_t *cells;
+	enum phase phase; /* of the slots that wait in it */
+	uint16_t queue, rank;
+};
+
+/* A slot in this process's hands. */
+struct grip {
+	uint64_t state;
+	uint32_t index;
+};
+
+/* A position is lap:32, index:32. A cell is lap:22, generation:22, slot:20, and holds the lap after its filling. */
+enum { CELL_LAP_SHIFT = 42, CELL_LAP_MASK = (1 << 22) - 1 };
+#define CELL_TICKET_MASK ((UINT64_C(1) << CELL_LAP_SHIFT) - 1)
+#define ONE_LAP (UINT64_C(1) << 32)
+
+static inline struct lane
+ready_lane(const struct segment *seg, uint32_t queue, unsigned rank)
+{
+	size_t first = ((size_t)queue * PRIORITIES + rank) * seg->ring_size;
+
+	return (struct lane){ &seg->queues[queue].ready[rank], seg->cells + first, QUEUED, queue, rank };
+}
+
+static inline struct lane
+inbox_lane(const struct segment *seg)
+{
+	size_t first = (size_t)seg->geometry.max_queues * PRIORITIES * seg->ring_size;
+
+	return (struct lane){ &seg->header->inbox, seg->cells + first, HANDED, 0, 0 };
+}
+
+/* 0 if the cell is still empty at that position, 1 if it has been filled, and more if the position is laps behind. */
+static inline uint32_t
+laps_ahead(uint64_t cell, uint64_t position)
+{
+	return ((cell >> CELL_LAP_SHIFT) - (position >> 32)) & CELL_LAP_MASK;
+}
+
+/* Whether a cell at the head awaits a consumer, or may. */
+static inline bool
+ring_has_cell(const struct segment *seg, const struct lane *lane)
+{
+	uint64_t head = atomic_load(&lane->ring->head);
+
+	return (uint32_t)head < seg->ring_size && laps_ahead(atomic_load(&lane->cells[(uint32_t)head]), head) != 0;
+}
+
+static inline bool
+ring_has_loose(const struct lane *lane, bool suspects)
+{
+	return atomic_load(&lane->ring->loose[suspects]) & 1;
+}
+
+/* Names a waiting slot at the back. Should the ring be full, the slot is made loose instead. */
+void ring_push(struct segment *, const struct lane *, uint64_t ticket);
+/* Announces a slot that is waiting and FRONT. */
+void ring_announce(const struct lane *, uint64_t state);
+/* Makes a waiting slot FRONT, and announces it. */
+void ring_loosen(struct segment *, const struct lane *, uint64_t ticket);
+
+/* Each moves the first waiting slot of its kind to `phase`: RUNNING, as this process's, or HELD. */
+bool ring_take(struct segment *, const struct lane *, enum phase, struct grip *);
+bool ring_take_loose(struct segment *, const struct lane *, bool suspects, enum phase, struct grip *);
+/* Withdraws the announcement if no such slot is left. */
+void ring_settle_loose(struct segment *, const struct lane *, bool suspects);
+
+/* Calls fn, in order, for each waiting slot that a cell names. False if the ring is damaged. */
+bool ring_walk(const struct segment *, const struct lane *, void (*fn)(uint32_t index, void *), void *arg);
+/* For brokerd: squeezes out the cells of jobs that no longer wait, and keeps the order of the rest. */
+void ring_compact(struct segment *, const struct lane *);
+
+#endif
