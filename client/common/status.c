@@ -27,7 +27,7 @@ static const struct cause {
 	{ EPROTO, EX_PROTOCOL, "upgrade the older of brokerd and this program, then restart it" },
 	{ EACCES, EX_NOPERM, "run as the broker's owner, or as a member of its group" },
 	{ EPERM, EX_NOPERM, "run as the broker's owner" },
-	{ EAGAIN, EXIT_FAILURE, NULL },
+	{ EAGAIN, EX_TEMPFAIL, NULL },
 	{ EALREADY, EXIT_FAILURE, NULL },
 	{ ENOTEMPTY, EXIT_FAILURE, "empty it first with `weir purge` and `weir dead drop`" },
 	{ 0, EX_OSERR, NULL },

@@ -1,0 +1,187 @@
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "client/cli/cli.h"
+#include "client/common/escape.h"
+
+enum { SHOWN_MAX = 1024, SHOWN_AT_ONCE = 4 };
+
+const char *
+broker_name(const struct invocation *invocation)
+{
+	const char *name = invocation->values[OPT_BROKER] ?: getenv("WEIR_BROKER");
+
+	return name != NULL && (name[0] != '\0' || given(invocation, OPT_BROKER)) ? name : "default";
+}
+
+struct weir *
+attach(const struct invocation *invocation)
+{
+	static struct weir *weir;
+	int rc;
+
+	if (weir == NULL && (rc = weir_open(&weir, broker_name(invocation))) != 0)
+		status_die(rc, "cannot attach to \"%s\"", shown(broker_name(invocation)));
+	return weir;
+}
+
+void
+check_queue_name(const char *name)
+{
+	size_t len = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-");
+
+	if (len == 0 || len > WEIR_NAME_MAX || name[len] != '\0')
+		errx(
+		    EX_DATAERR, "\"%s\" is not a queue's name; use 1 to %d of A-Za-z0-9_-", shown(name), WEIR_NAME_MAX);
+}
+
+struct weir_queue *
+open_queue(struct weir *weir, const char *name)
+{
+	struct weir_queue *queue;
+	int rc;
+
+	check_queue_name(name);
+	if ((rc = weir_queue(weir, name, &queue)) != 0)
+		status_die(rc, "cannot open queue %s", name);
+	return queue;
+}
+
+struct weir_stats *
+read_stats(struct weir *weir)
+{
+	struct weir_stats *stats;
+	int rc = weir_stats(weir, &stats);
+
+	if (rc != 0)
+		status_die(rc, "cannot read the stats");
+	return stats;
+}
+
+const struct weir_queue_stats *
+find_queue(const struct weir_stats *stats, const char *name)
+{
+	for (size_t i = 0; i < stats->nqueues; i++)
+		if (strcmp(stats->queues[i]->name, name) == 0)
+			return stats->queues[i];
+	return NULL;
+}
+
+int64_t
+deadline_after(int64_t timeout)
+{
+	return timeout == WEIR_NEVER || timeout == WEIR_NOWAIT ? timeout : weir_now() + timeout;
+}
+
+uint32_t
+usable_cores(void)
+{
+	cpu_set_t cores;
+
+	return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+}
+
+int
+report_outcome(const struct weir_result *result)
+{
+	const char *error = weir_result_error(result);
+
+	if (weir_result_outcome(result) == WEIR_DONE)
+		return EX_OK;
+	fprintf(stderr, "weir: job %" PRIu64 " is %s%s", weir_result_id(result),
+	    weir_state_name(weir_result_outcome(result)), error[0] != '\0' ? ": " : "");
+	print_lines(stderr, error, 2);
+	return EXIT_FAILURE;
+}
+
+int
+print_result(struct weir_result *result)
+{
+	int status = report_outcome(result);
+	size_t len;
+	const char *data = weir_result_data(result, &len);
+
+	if (status == EX_OK && len > 0) {
+		fwrite(data, 1, len, stdout);
+		if (data[len - 1] != '\n' && isatty(STDOUT_FILENO))
+			putchar('\n');
+	}
+	weir_result_close(result);
+	return status;
+}
+
+const char *
+shown_bytes(const void *bytes, size_t len, size_t limit)
+{
+	static _Thread_local char texts[SHOWN_AT_ONCE][4 * SHOWN_MAX + sizeof("...")];
+	static _Thread_local unsigned turn;
+	char *text = texts[turn++ % SHOWN_AT_ONCE], *escaped;
+	size_t cut = MIN(len, MIN(limit, SHOWN_MAX));
+
+	/* Not within a UTF-8 character. */
+	for (int back = 0; back < 3 && cut > 0 && cut < len && (((const char *)bytes)[cut] & 0xc0) == 0x80; back++)
+		cut--;
+	if ((escaped = escape(bytes, cut)) == NULL)
+		err(EX_OSERR, NULL);
+	snprintf(text, sizeof(texts[0]), "%s%s", escaped, cut < len ? "..." : "");
+	free(escaped);
+	return text;
+}
+
+const char *
+shown(const char *text)
+{
+	return shown_bytes(text, strlen(text), SHOWN_MAX);
+}
+
+void
+print_lines(FILE *out, const char *text, int indent)
+{
+	for (int margin = 0;; margin = indent) {
+		size_t len = strcspn(text, "\n");
+		char *line = escape(text, len);
+
+		fprintf(out, "%*s%s\n", margin, "", line ?: "");
+		free(line);
+		text += len;
+		if (*text == '\0' || *++text == '\0')
+			return;
+	}
+}
+
+const char *
+plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
+void
+flush_output(void)
+{
+	if (fflush(stdout) == EOF || ferror(stdout))
+		err(EX_IOERR, "cannot write to standard output");
+}
+
+void *
+for_good(void *allocation)
+{
+	/* Listed, so that a leak checker finds it in use. */
+	static struct kept {
+		struct kept *next;
+		void *allocation;
+	} *volatile all;
+	struct kept *kept = malloc(sizeof(*kept));
+
+	if (allocation == NULL || kept == NULL)
+		errx(EX_OSERR, "out of memory");
+	*kept = (struct kept){ all, allocation };
+	all = kept;
+	return allocation;
+}

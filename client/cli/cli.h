@@ -1,0 +1,50 @@
+/* cli.h - the subcommands, and what they share. Whatever here cannot do its work exits, saying why. */
+#ifndef WEIR_CLI_H
+#define WEIR_CLI_H
+
+#include <stdio.h>
+
+#include <weir/client.h>
+
+#include "client/cli/options.h"
+#include "client/common/status.h"
+
+enum { EXIT_INTERRUPTED = 130, SLOTS_MAX = 4096 };
+
+/* Each returns the exit status. */
+typedef int subcommand_fn(const struct invocation *);
+subcommand_fn cmd_submit, cmd_call, cmd_work, cmd_run, cmd_tune;
+subcommand_fn cmd_wait, cmd_result, cmd_cancel, cmd_dead_retry, cmd_dead_drop, cmd_show, cmd_list, cmd_dead_list;
+subcommand_fn cmd_stats, cmd_health, cmd_brokers, cmd_top, cmd_why;
+subcommand_fn cmd_pause, cmd_resume, cmd_purge, cmd_queue_delete, cmd_cap, cmd_check, cmd_reload, cmd_restart, cmd_stop;
+
+/* The broker that the user addressed, and a handle to it that lasts as long as the process. */
+const char *broker_name(const struct invocation *);
+struct weir *attach(const struct invocation *);
+
+struct weir_queue *open_queue(struct weir *, const char *name);
+struct weir_stats *read_stats(struct weir *);
+const struct weir_queue_stats *find_queue(const struct weir_stats *, const char *name); /* NULL: there is none */
+void check_queue_name(const char *name);
+
+int64_t deadline_after(int64_t timeout);
+uint32_t usable_cores(void);
+
+/* Prints a result, or why there is none, and closes it. Returns the exit status. */
+int print_result(struct weir_result *);
+int report_outcome(const struct weir_result *);
+
+/* The start of users' bytes, safe for a terminal. Good until this thread's fourth call from now. */
+const char *shown(const char *text);
+const char *shown_bytes(const void *bytes, size_t len, size_t limit);
+
+/* Text of several lines, safe for a terminal. All but the first line are indented. */
+void print_lines(FILE *, const char *text, int indent);
+
+const char *plural(uint64_t count); /* "s" or "" */
+void flush_output(void);
+
+/* Takes an allocation that is never freed, and exits if it failed. */
+void *for_good(void *);
+
+#endif

@@ -1,0 +1,199 @@
+/* list.c - the subcommands that describe jobs: show, list and dead list. */
+#include <err.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "client/cli/cli.h"
+#include "client/common/report.h"
+#include "client/common/when.h"
+
+enum { LABEL_WIDTH = 10, CELL_BYTES = 60 };
+
+struct listing {
+	uint64_t count;
+	int queue_width;
+	char delimiter;
+	bool ambiguous; /* a payload holds the delimiter */
+};
+
+static void
+print_json(const struct weir_job_info *job, size_t flags)
+{
+	json_t *object = report_job_json(job);
+
+	if (object == NULL)
+		errx(EX_OSERR, "out of memory");
+	json_dumpf(object, stdout, flags | JSON_ENSURE_ASCII);
+	json_decref(object);
+}
+
+static const char *
+attempts_text(const struct weir_job_info *job)
+{
+	static char text[32];
+
+	if (job->max_attempts == WEIR_ATTEMPTS_FOREVER)
+		snprintf(text, sizeof(text), "%" PRIu32 "/forever", job->attempts);
+	else
+		snprintf(text, sizeof(text), "%" PRIu32 "/%" PRIu32, job->attempts, job->max_attempts);
+	return text;
+}
+
+static void
+describe(const struct weir_job_info *job)
+{
+	char when[WHEN_TEXT_SIZE];
+
+	printf("id:       %" PRIu64 "\nqueue:    %s\nstate:    %s\n", job->id, job->queue, weir_state_name(job->state));
+	printf("priority: %s\nattempts: %s\n", report_priority_name(job->priority), attempts_text(job));
+	if (job->worker_pid != 0)
+		printf("worker:   %d\n", job->worker_pid);
+	if (job->due != 0)
+		printf("due:      %s\n", when_format(when, job->due));
+	if (job->ended != 0)
+		printf("ended:    %s\n", when_format(when, job->ended));
+	if (job->key[0] != '\0')
+		printf("key:      %s\n", shown(job->key));
+	for (size_t i = 0; i < job->nneeds; i++)
+		printf("%-*s%" PRIu64 "\n", LABEL_WIDTH, i == 0 ? "needs:" : "", job->needs[i]);
+	printf("size:     %zu\n", job->len);
+	if (job->payload != NULL)
+		printf("payload:  %s\n", shown_bytes(job->payload, job->len, SIZE_MAX));
+	if (job->error[0] != '\0') {
+		fputs("error:    ", stdout);
+		print_lines(stdout, job->error, LABEL_WIDTH);
+	}
+}
+
+int
+cmd_show(const struct invocation *invocation)
+{
+	uint64_t id = job_id(invocation->args[0]);
+	struct weir_job_info *job;
+	int rc = weir_show(attach(invocation), id, &job);
+
+	if (rc != 0)
+		status_die(rc, "cannot show job %" PRIu64, id);
+	if (given(invocation, OPT_JSON)) {
+		print_json(job, JSON_INDENT(2));
+		putchar('\n');
+	} else {
+		describe(job);
+	}
+	weir_job_info_close(job);
+	return EX_OK;
+}
+
+static int
+list_json(const struct weir_job_info *job, void *arg)
+{
+	struct listing *listing = arg;
+
+	fputs(listing->count++ == 0 ? "[\n" : ",\n", stdout);
+	print_json(job, 0);
+	return 0;
+}
+
+static int
+list_payload(const struct weir_job_info *job, void *arg)
+{
+	struct listing *listing = arg;
+
+	if (isatty(STDOUT_FILENO)) {
+		puts(shown_bytes(job->payload, job->len, SIZE_MAX));
+		return 0;
+	}
+	if (job->len > 0) {
+		listing->ambiguous |= memchr(job->payload, listing->delimiter, job->len) != NULL;
+		fwrite(job->payload, 1, job->len, stdout);
+	}
+	putchar(listing->delimiter);
+	return 0;
+}
+
+/* An error's first line says what happened, and its last is most often the command's own reason. */
+static void
+print_error_in_brief(const char *error)
+{
+	const char *end = error + strlen(error), *last;
+
+	while (end > error && end[-1] == '\n')
+		end--;
+	printf("  (%s", shown_bytes(error, strcspn(error, "\n"), 2 * CELL_BYTES));
+	if ((last = memrchr(error, '\n', end - error)) != NULL)
+		printf(": %s", shown_bytes(last + 1, end - last - 1, 2 * CELL_BYTES));
+	putchar(')');
+}
+
+static int
+list_row(const struct weir_job_info *job, void *arg)
+{
+	struct listing *listing = arg;
+
+	if (listing->count++ == 0 && isatty(STDOUT_FILENO))
+		printf("%-19s  %-*s  %-9s  %-8s  PAYLOAD (ERROR)\n", "ID", listing->queue_width, "QUEUE", "STATE",
+		    "ATTEMPTS");
+	printf("%-19" PRIu64 "  %-*s  %-9s  %-8s  %s", job->id, listing->queue_width, job->queue,
+	    weir_state_name(job->state), attempts_text(job),
+	    job->payload != NULL ? shown_bytes(job->payload, job->len, CELL_BYTES) : "");
+	if (job->error[0] != '\0')
+		print_error_in_brief(job->error);
+	putchar('\n');
+	return 0;
+}
+
+static int
+list_jobs(const struct invocation *invocation, enum weir_state state)
+{
+	const char *queue = invocation->args[0] ?: invocation->values[OPT_QUEUE];
+	struct listing listing = { .queue_width = sizeof("QUEUE") - 1,
+		.delimiter = given(invocation, OPT_NULL) ? '\0' : '\n' };
+	struct weir *weir = attach(invocation);
+	struct weir_stats *stats = read_stats(weir);
+	bool json = given(invocation, OPT_JSON);
+	int rc;
+
+	for (size_t i = 0; i < stats->nqueues; i++)
+		if ((int)strlen(stats->queues[i]->name) > listing.queue_width)
+			listing.queue_width = (int)strlen(stats->queues[i]->name);
+	weir_stats_close(stats);
+	if (queue != NULL)
+		check_queue_name(queue);
+	rc = weir_list(weir, queue, state, WEIR_LIST_PAYLOADS,
+	    json				? list_json :
+		given(invocation, OPT_PAYLOADS) ? list_payload :
+						  list_row,
+	    &listing);
+	if (rc != 0)
+		status_die(rc, "cannot list the jobs");
+	if (json)
+		puts(listing.count == 0 ? "[]" : "\n]");
+	if (listing.ambiguous)
+		warnx("a payload holds a %s, so it reads as several; use %s",
+		    listing.delimiter == '\n' ? "newline" : "NUL", listing.delimiter == '\n' ? "-0" : "--json");
+	return EX_OK;
+}
+
+int
+cmd_list(const struct invocation *invocation)
+{
+	const char *only = invocation->values[OPT_ONLY];
+
+	if (only == NULL)
+		return list_jobs(invocation, 0);
+	for (enum weir_state state = WEIR_DELAYED; state <= WEIR_CANCELLED; state++)
+		if (strcasecmp(only, weir_state_name(state)) == 0)
+			return list_jobs(invocation, state);
+	usage_error(invocation, "--only takes %s, not \"%s\"", option_specs[OPT_ONLY].help, shown(only));
+}
+
+int
+cmd_dead_list(const struct invocation *invocation)
+{
+	options_exclusive(invocation, OPT_JSON, OPT_PAYLOADS);
+	if (given(invocation, OPT_NULL) && !given(invocation, OPT_PAYLOADS))
+		usage_error(invocation, "-0 goes with --payloads");
+	return list_jobs(invocation, WEIR_DEAD);
+}

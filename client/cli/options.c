@@ -1,0 +1,184 @@
+#include <err.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sysexits.h>
+
+#include "client/cli/cli.h"
+#include "lib/util/units.h"
+
+enum { ARGUMENT = 1, FIRST_LONG = 256 }; /* from getopt_long() */
+
+const struct option_spec option_specs[OPTIONS] = {
+	[OPT_LINES] = { "lines", 0, NULL, "one job for each line of standard input" },
+	[OPT_PAYLOADS] = { "payloads", 0, NULL, "print only the payloads, one a line" },
+	[OPT_NULL] = { "null", '0', NULL, "records that end with NUL, in place of lines" },
+	[OPT_JOBS] = { "jobs", 'j', "N", "commands to run at once" },
+	[OPT_UNTIL_EMPTY] = { "until-empty", 0, NULL, "exit once the queue has no job left" },
+	[OPT_STATE] = { "state", 0, "DIR", "record what has ended, and skip it the next time" },
+	[OPT_RETRY_FAILED] = { "retry-failed", 0, NULL, "run again what --state records as failed" },
+	[OPT_ADMIT_TIMEOUT] = { "admit-timeout", 0, "DUR", "how long to wait for room, or forever" },
+	[OPT_PRIORITY] = { "priority", 0, "LEVEL", "high, normal or low" },
+	[OPT_ATTEMPTS] = { "attempts", 0, "N", "tries before a job counts as failed, or forever" },
+	[OPT_TIMEOUT] = { "timeout", 0, "DUR", "stop an attempt that runs longer" },
+	[OPT_KEEP] = { "keep", 0, NULL, "keep the result for `weir result`" },
+	[OPT_DELAY] = { "delay", 0, "DUR", "run no sooner than this long from now" },
+	[OPT_AT] = { "at", 0, "TIME", "or than this: RFC 3339, or local YYYY-MM-DD HH:MM[:SS]" },
+	[OPT_NEEDS] = { "needs", 0, "ID,...", "run once these jobs are done" },
+	[OPT_KEY] = { "key", 0, "KEY", "while a job with this key lives, give its id instead" },
+	[OPT_ALL] = { "all", 0, NULL, "every dead letter" },
+	[OPT_QUEUE] = { "queue", 0, "QUEUE", "the jobs of this queue" },
+	[OPT_WITHIN] = { "within", 0, "DUR", "stop waiting after this long; jobs go on" },
+	[OPT_ONLY] = { "only", 0, "STATE", "delayed, queued, running, retrying, done, dead or cancelled" },
+	[OPT_JSON] = { "json", 0, NULL, "print JSON" },
+	[OPT_PROMETHEUS] = { "prometheus", 0, NULL, "print Prometheus's text format" },
+	[OPT_MAX_AGE] = { "max-age", 0, "DUR", "fail if a queued job has waited longer" },
+	[OPT_MAX_FILL] = { "max-fill", 0, "PCT", "fail if more of the cap is in use" },
+	[OPT_GRACE] = { "grace", 0, "DUR", "time for running jobs to finish (30s)" },
+	[OPT_INTERVAL] = { "interval", 0, "DUR", "time between two updates (1s)" },
+	[OPT_TARGET] = { "target", 0, "DUR", "the latency that 99% of jobs must keep (1s)" },
+	[OPT_RATE] = { "rate", 0, "N/s", "the load to offer (a quarter more than the command can take)" },
+	[OPT_CONCURRENCY] = { "concurrency", 0, "N,...", "those to try (1, 2, 4 and so on, to four times the cores)" },
+	[OPT_CAPS] = { "caps", 0, "N,...", "those to try (ever larger, until the target is missed)" },
+	[OPT_DURATION] = { "duration", 0, "DUR", "of each trial (1s)" },
+	[OPT_PAYLOAD] = { "payload", 0, "TEXT", "of every job (empty)" },
+	[OPT_WORKER] = { "worker", 0, "QUEUE", "CMD is itself a worker, and serves this queue" },
+	[OPT_BROKER] = { "broker", 'b', "NAME", "a name or a folder ($WEIR_BROKER, or default)" },
+	[OPT_HELP] = { "help", 'h', NULL, "print this" },
+	[OPT_VERSION] = { "version", 'V', NULL, "print the version" },
+};
+
+static void
+record(struct invocation *invocation, int code)
+{
+	int option = code >= FIRST_LONG ? code - FIRST_LONG : 0;
+	char *both;
+
+	while (code < FIRST_LONG && option_specs[option].letter != code)
+		option++;
+	/* Of any other option the last counts, but a need that was dropped would let a job run too soon. */
+	if (option == OPT_NEEDS && given(invocation, OPT_NEEDS)) {
+		if (asprintf(&both, "%s,%s", invocation->values[option], optarg) == -1)
+			err(EX_OSERR, NULL);
+		optarg = for_good(both);
+	}
+	invocation->values[option] = optarg ?: "";
+}
+
+void
+options_parse(struct invocation *invocation, int argc, char **argv)
+{
+	static char letter[] = "-?";
+	struct option longs[OPTIONS + 1] = { 0 };
+	char letters[2 * OPTIONS + 3] = "-:", *end = letters + 2;
+	int code;
+
+	for (int i = 0; i < OPTIONS; i++) {
+		const struct option_spec *spec = &option_specs[i];
+
+		longs[i] =
+		    (struct option){ spec->name, spec->value ? required_argument : no_argument, NULL, FIRST_LONG + i };
+		if (spec->letter != 0)
+			*end++ = spec->letter;
+		if (spec->letter != 0 && spec->value != NULL)
+			*end++ = ':';
+	}
+	*invocation = (struct invocation){ .args = for_good(calloc(argc + 1, sizeof(char *))) };
+	while ((code = getopt_long(argc, argv, letters, longs, NULL)) != -1) {
+		if (code == ARGUMENT) {
+			invocation->args[invocation->nargs++] = optarg;
+		} else if (code != '?' && code != ':') {
+			record(invocation, code);
+		} else if (invocation->mistake == NULL) {
+			letter[1] = (char)optopt;
+			invocation->mistake = optopt != 0 && optopt < FIRST_LONG ? letter : argv[optind - 1];
+			invocation->lacks_value = code == ':';
+		}
+	}
+	invocation->nplain = invocation->nargs;
+	while (optind < argc)
+		invocation->args[invocation->nargs++] = argv[optind++];
+}
+
+void
+usage_error(const struct invocation *invocation, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vwarnx(format, args);
+	va_end(args);
+	fprintf(stderr, "See `weir %s%s--help`.\n", invocation->name ?: "", invocation->name != NULL ? " " : "");
+	exit(EX_USAGE);
+}
+
+void
+options_exclusive(const struct invocation *invocation, enum option_id one, enum option_id other)
+{
+	if (given(invocation, one) && given(invocation, other))
+		usage_error(
+		    invocation, "give --%s or --%s, not both", option_specs[one].name, option_specs[other].name);
+}
+
+uint64_t
+option_number(const struct invocation *invocation, enum option_id option, uint64_t min, uint64_t max, uint64_t absent)
+{
+	const char *text = invocation->values[option];
+	uint64_t number = absent;
+
+	if (text != NULL && parse_number(text, min, max, &number) != 0)
+		usage_error(invocation, "--%s takes a number from %" PRIu64 " to %" PRIu64 ", not \"%s\"",
+		    option_specs[option].name, min, max, shown(text));
+	return number;
+}
+
+int64_t
+option_duration(const struct invocation *invocation, enum option_id option, int64_t absent)
+{
+	const char *text = invocation->values[option];
+	int64_t duration;
+
+	if (text == NULL)
+		return absent;
+	if (parse_duration(text, &duration) != 0)
+		errx(EX_DATAERR, "--%s: \"%s\" is not a duration; write it like " DURATION_EXAMPLES,
+		    option_specs[option].name, shown(text));
+	return duration == 0 ? WEIR_NOWAIT : duration;
+}
+
+int64_t
+option_positive_duration(const struct invocation *invocation, enum option_id option, int64_t absent)
+{
+	int64_t duration = option_duration(invocation, option, absent);
+
+	if (duration == WEIR_NOWAIT)
+		usage_error(invocation, "--%s must be longer than zero", option_specs[option].name);
+	return duration;
+}
+
+uint32_t
+option_attempts(const struct invocation *invocation, uint32_t absent)
+{
+	const char *text = invocation->values[OPT_ATTEMPTS];
+	uint32_t attempts = absent;
+
+	if (text != NULL && parse_attempts(text, &attempts) != 0)
+		usage_error(invocation, "--attempts takes a number from 1, or forever, not \"%s\"", shown(text));
+	return attempts;
+}
+
+uint64_t
+job_id(const char *text)
+{
+	uint64_t id;
+
+	if (parse_number(text, 0, UINT64_MAX, &id) != 0)
+		errx(EX_DATAERR, "\"%s\" is not a job's id, which is a number as `weir submit` prints it", shown(text));
+	/* To the library, zero means every job. */
+	if (id == 0)
+		errx(EX_NOINPUT, "there is no job 0; see `weir list`");
+	return id;
+}

@@ -1,0 +1,87 @@
+/* options.h - the command line. One table serves every subcommand, so that an option may stand anywhere. */
+#ifndef WEIR_CLI_OPTIONS_H
+#define WEIR_CLI_OPTIONS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* In the order that --help gives them. */
+enum option_id {
+	OPT_LINES,
+	OPT_PAYLOADS,
+	OPT_NULL,
+	OPT_JOBS,
+	OPT_UNTIL_EMPTY,
+	OPT_STATE,
+	OPT_RETRY_FAILED,
+	OPT_ADMIT_TIMEOUT,
+	OPT_PRIORITY,
+	OPT_ATTEMPTS,
+	OPT_TIMEOUT,
+	OPT_KEEP,
+	OPT_DELAY,
+	OPT_AT,
+	OPT_NEEDS,
+	OPT_KEY,
+	OPT_ALL,
+	OPT_QUEUE,
+	OPT_WITHIN,
+	OPT_ONLY,
+	OPT_JSON,
+	OPT_PROMETHEUS,
+	OPT_MAX_AGE,
+	OPT_MAX_FILL,
+	OPT_GRACE,
+	OPT_INTERVAL,
+	OPT_TARGET,
+	OPT_RATE,
+	OPT_CONCURRENCY,
+	OPT_CAPS,
+	OPT_DURATION,
+	OPT_PAYLOAD,
+	OPT_WORKER,
+	OPT_BROKER,
+	OPT_HELP,
+	OPT_VERSION,
+	OPTIONS,
+};
+
+#define WITH(option) (UINT64_C(1) << (option))
+
+struct option_spec {
+	const char *name;
+	char letter;
+	const char *value; /* what --help calls it; NULL for a switch */
+	const char *help;
+};
+extern const struct option_spec option_specs[OPTIONS];
+
+struct invocation {
+	const char *name;	     /* the subcommand's, once it is known */
+	const char *values[OPTIONS]; /* NULL if not given; "" for a switch that is */
+	char **args;		     /* all that is not an option, ending with NULL */
+	int nargs;
+	int nplain;	     /* how many of them stood before "--" */
+	const char *mistake; /* the first option that is unknown or lacks its value */
+	bool lacks_value;
+};
+
+void options_parse(struct invocation *, int argc, char **argv);
+
+_Noreturn void usage_error(const struct invocation *, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* These exit, saying why, if the user's text is wrong. */
+void options_exclusive(const struct invocation *, enum option_id, enum option_id);
+uint64_t option_number(const struct invocation *, enum option_id, uint64_t min, uint64_t max, uint64_t absent);
+int64_t option_duration(const struct invocation *, enum option_id, int64_t absent); /* zero is WEIR_NOWAIT */
+int64_t option_positive_duration(const struct invocation *, enum option_id, int64_t absent);
+uint32_t option_attempts(const struct invocation *, uint32_t absent);
+uint64_t job_id(const char *text);
+
+static inline bool
+given(const struct invocation *invocation, enum option_id option)
+{
+	return invocation->values[option] != NULL;
+}
+
+#endif

@@ -1,0 +1,131 @@
+#include <limits.h>
+
+#include "client/cli/subcommands.h"
+
+#define BROKER WITH(OPT_BROKER)
+#define JOB_OPTIONS                                                                                               \
+	(WITH(OPT_ADMIT_TIMEOUT) | WITH(OPT_PRIORITY) | WITH(OPT_ATTEMPTS) | WITH(OPT_TIMEOUT) | WITH(OPT_KEEP) | \
+	    WITH(OPT_DELAY) | WITH(OPT_AT) | WITH(OPT_NEEDS) | WITH(OPT_KEY))
+
+#define PLACEHOLDERS                                                                         \
+	"CMD never goes through a shell. The payload is its standard input, unless an ARG\n" \
+	"holds {} (the payload), {.} (less its extension), {/} (its base name), {//} (its\n" \
+	"folder) or {path} (with ./ before a leading dash).\n"
+
+/* clang-format off */
+const struct subcommand subcommands[] = {
+	{ .heading = "Run jobs",
+	  .name = "run", .run = cmd_run, .operands = "-- CMD [ARG...]", .runs_command = true,
+	  .options = WITH(OPT_JOBS) | WITH(OPT_NULL) | WITH(OPT_STATE) | WITH(OPT_RETRY_FAILED) | WITH(OPT_ATTEMPTS) |
+	      WITH(OPT_TIMEOUT),
+	  .summary = "run a command for each line of input, with no daemon to set up",
+	  .details = PLACEHOLDERS "By default it runs one command for each core, with one attempt.\n"
+	      "Ctrl-C lets the running commands finish; a second one kills them.\n",
+	  .example = "find . -name '*.png' | weir run -j8 -- optipng {}" },
+	{ .name = "submit", .run = cmd_submit, .operands = "QUEUE [PAYLOAD...]", .min_args = 1, .max_args = INT_MAX,
+	  .options = BROKER | JOB_OPTIONS | WITH(OPT_LINES) | WITH(OPT_NULL),
+	  .summary = "add jobs to a queue, and print their ids",
+	  .details = "Each PAYLOAD is a job; with none, standard input is one. A full broker answers\n"
+	      "busy (exit 75) after 100ms, but --lines and -0 wait for room.\n",
+	  .example = "find /usr/include -type f -print0 | weir submit -0 sums" },
+	{ .name = "work", .run = cmd_work, .operands = "QUEUE -- CMD [ARG...]", .min_args = 1, .max_args = 1,
+	  .runs_command = true, .options = BROKER | WITH(OPT_JOBS) | WITH(OPT_UNTIL_EMPTY),
+	  .summary = "run a command for each job of a queue",
+	  .details = PLACEHOLDERS "Exit 0 is success, and standard output is the result. By default it runs one\n"
+	      "command at a time.\n",
+	  .example = "weir work sums -j2 -- sha256sum {}" },
+	{ .name = "call", .run = cmd_call, .operands = "QUEUE [PAYLOAD]", .min_args = 1, .max_args = 2,
+	  .options = BROKER | JOB_OPTIONS | WITH(OPT_WITHIN),
+	  .summary = "submit one job, wait, and print its result",
+	  .example = "weir call sums /etc/hostname" },
+	{ .name = "wait", .run = cmd_wait, .operands = "ID... | --queue QUEUE", .max_args = INT_MAX,
+	  .options = BROKER | WITH(OPT_QUEUE) | WITH(OPT_WITHIN),
+	  .summary = "wait until jobs end, or a queue has no job left",
+	  .details = "Exits 1 if a job named by its id is dead or cancelled.\n",
+	  .example = "weir wait $(weir submit sums /etc/hostname /etc/passwd)" },
+
+	{ .heading = "Follow jobs",
+	  .name = "list", .run = cmd_list, .operands = "[QUEUE]", .max_args = 1,
+	  .options = BROKER | WITH(OPT_QUEUE) | WITH(OPT_ONLY) | WITH(OPT_JSON),
+	  .summary = "list the jobs that live or have left a record",
+	  .example = "weir list sums --only running" },
+	{ .name = "show", .run = cmd_show, .operands = "ID", .min_args = 1, .max_args = 1,
+	  .options = BROKER | WITH(OPT_JSON),
+	  .summary = "describe a job",
+	  .example = "weir show $(weir submit --delay 1h sums /etc/hostname)" },
+	{ .name = "result", .run = cmd_result, .operands = "ID", .min_args = 1, .max_args = 1, .options = BROKER,
+	  .summary = "print the result of a job submitted with --keep",
+	  .example = "id=$(weir submit --keep sums /etc/hostname); weir wait $id; weir result $id" },
+	{ .name = "cancel", .run = cmd_cancel, .operands = "ID...", .min_args = 1, .max_args = INT_MAX,
+	  .options = BROKER,
+	  .summary = "cancel jobs, running or not",
+	  .example = "weir cancel 1048577" },
+	{ .name = "dead list", .run = cmd_dead_list, .operands = "[QUEUE]", .max_args = 1,
+	  .options = BROKER | WITH(OPT_QUEUE) | WITH(OPT_JSON) | WITH(OPT_PAYLOADS) | WITH(OPT_NULL),
+	  .summary = "list the jobs that failed for good, with their errors",
+	  .example = "weir dead list sums --payloads -0 | xargs -0 ls -l" },
+	{ .name = "dead retry", .run = cmd_dead_retry, .operands = "ID... | --all", .max_args = INT_MAX,
+	  .options = BROKER | WITH(OPT_ALL) | WITH(OPT_QUEUE),
+	  .summary = "run dead jobs again",
+	  .example = "weir dead retry --all --queue sums" },
+	{ .name = "dead drop", .run = cmd_dead_drop, .operands = "ID... | --all", .max_args = INT_MAX,
+	  .options = BROKER | WITH(OPT_ALL) | WITH(OPT_QUEUE),
+	  .summary = "forget dead jobs",
+	  .example = "weir dead drop --all" },
+
+	{ .heading = "Watch the broker",
+	  .name = "stats", .run = cmd_stats, .options = BROKER | WITH(OPT_JSON) | WITH(OPT_PROMETHEUS),
+	  .summary = "print the figures of the broker, its queues and its workers",
+	  .example = "weir stats --json | jq .queues.sums.done" },
+	{ .name = "top", .run = cmd_top, .options = BROKER | WITH(OPT_INTERVAL),
+	  .summary = "watch those figures change",
+	  .details = "The arrow keys scroll, and q quits.\n",
+	  .example = "weir top --interval 250ms" },
+	{ .name = "why", .run = cmd_why, .operands = "[QUEUE | ID]", .max_args = 1, .options = BROKER,
+	  .summary = "say why a queue or a job is not moving, and what to do",
+	  .example = "weir why sums" },
+	{ .name = "health", .run = cmd_health, .options = BROKER | WITH(OPT_MAX_AGE) | WITH(OPT_MAX_FILL),
+	  .summary = "exit 0 if brokerd is up and within limits",
+	  .example = "weir health --max-age 5m --max-fill 90" },
+	{ .name = "check", .run = cmd_check, .options = BROKER,
+	  .summary = "audit the segment and the store",
+	  .example = "weir check" },
+	{ .name = "brokers", .run = cmd_brokers,
+	  .summary = "list this user's named brokers",
+	  .example = "weir brokers" },
+	{ .name = "tune", .run = cmd_tune, .operands = "-- CMD [ARG...]", .runs_command = true,
+	  .options = WITH(OPT_TARGET) | WITH(OPT_RATE) | WITH(OPT_CONCURRENCY) | WITH(OPT_CAPS) | WITH(OPT_DURATION) |
+	      WITH(OPT_PAYLOAD) | WITH(OPT_WORKER),
+	  .summary = "load-test a command, and recommend a cap and a concurrency",
+	  .details = "CMD runs many times over on a private broker, as under `weir work`.\n",
+	  .example = "weir tune --target 200ms --payload /bin/sh -- sha256sum {}" },
+
+	{ .heading = "Operate the broker",
+	  .name = "pause", .run = cmd_pause, .operands = "QUEUE", .min_args = 1, .max_args = 1, .options = BROKER,
+	  .summary = "start no more of a queue's jobs; submits go on",
+	  .example = "weir pause sums" },
+	{ .name = "resume", .run = cmd_resume, .operands = "QUEUE", .min_args = 1, .max_args = 1, .options = BROKER,
+	  .summary = "undo a pause",
+	  .example = "weir resume sums" },
+	{ .name = "purge", .run = cmd_purge, .operands = "QUEUE", .min_args = 1, .max_args = 1, .options = BROKER,
+	  .summary = "cancel all of a queue's jobs that are not running",
+	  .example = "weir purge sums" },
+	{ .name = "queue delete", .run = cmd_queue_delete, .operands = "QUEUE", .min_args = 1, .max_args = 1,
+	  .options = BROKER,
+	  .summary = "delete an empty queue",
+	  .example = "weir queue delete sums" },
+	{ .name = "cap", .run = cmd_cap, .operands = "[N]", .max_args = 1, .options = BROKER,
+	  .summary = "set, or print, how many jobs may be in flight",
+	  .example = "weir cap 2000" },
+	{ .name = "reload", .run = cmd_reload, .options = BROKER,
+	  .summary = "have brokerd read its configuration again",
+	  .example = "weir reload" },
+	{ .name = "restart", .run = cmd_restart, .operands = "POOL", .min_args = 1, .max_args = 1, .options = BROKER,
+	  .summary = "replace a pool's workers, one at a time",
+	  .example = "weir restart uploaders" },
+	{ .name = "stop", .run = cmd_stop, .options = BROKER | WITH(OPT_GRACE),
+	  .summary = "stop brokerd, saving the jobs that are left",
+	  .example = "weir stop --grace 5s" },
+	{ 0 },
+};
+/* clang-format on */

@@ -1,0 +1,270 @@
+/* submit.c - weir submit and weir call. */
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sysexits.h>
+
+#include "client/cli/cli.h"
+#include "client/cli/records.h"
+#include "client/common/report.h"
+#include "client/common/when.h"
+#include "lib/util/units.h"
+
+enum {
+	BATCH_MAX = 1024,
+	SHARE = 8,    /* a batch takes at most this part of the room, since other producers want some too */
+	SINGLES = 64, /* jobs to send one by one before looking for room again */
+};
+
+struct producer {
+	struct weir *weir;
+	const char *name;
+	struct weir_queue *queue;
+	struct weir_job_opts opts;
+	uint64_t accepted;
+};
+
+static int
+priority(const struct invocation *invocation)
+{
+	const char *text = invocation->values[OPT_PRIORITY] ?: "normal";
+
+	for (int level = WEIR_PRIORITY_LOW; level <= WEIR_PRIORITY_HIGH; level++)
+		if (strcasecmp(text, report_priority_name(level)) == 0)
+			return level;
+	usage_error(invocation, "--priority is high, normal or low, not \"%s\"", shown(text));
+}
+
+static void
+read_needs(const char *list, struct weir_job_opts *opts)
+{
+	static uint64_t needs[WEIR_NEEDS_MAX];
+	char *rest = for_good(strdup(list)), *word;
+
+	/* White space too, since $(weir submit ...) gives one id a line. */
+	while ((word = strtok_r(rest, ", \t\r\n", &rest)) != NULL) {
+		if (opts->nneeds == WEIR_NEEDS_MAX)
+			errx(EX_DATAERR, "--needs takes at most %d ids; let one job need each part of them",
+			    WEIR_NEEDS_MAX);
+		needs[opts->nneeds++] = job_id(word);
+	}
+	if (opts->nneeds == 0)
+		errx(EX_DATAERR, "--needs names no job; give ids as `weir submit` prints them");
+	opts->needs = needs;
+}
+
+static struct weir_job_opts
+job_options(const struct invocation *invocation, int64_t admit_timeout)
+{
+	struct weir_job_opts opts = WEIR_JOB_OPTS_INIT;
+	const char *at = invocation->values[OPT_AT], *doubt;
+	int64_t delay = option_duration(invocation, OPT_DELAY, 0);
+
+	options_exclusive(invocation, OPT_DELAY, OPT_AT);
+	opts.admit_timeout = option_duration(invocation, OPT_ADMIT_TIMEOUT, admit_timeout);
+	opts.priority = priority(invocation);
+	opts.attempts = option_attempts(invocation, 0);
+	opts.timeout = option_positive_duration(invocation, OPT_TIMEOUT, 0);
+	opts.keep = given(invocation, OPT_KEEP);
+	opts.delay = MAX(delay, 0);
+	opts.key = invocation->values[OPT_KEY];
+	if (delay == WEIR_NEVER)
+		errx(EX_DATAERR, "--delay cannot be forever; write it like " DURATION_EXAMPLES);
+	if (opts.key != NULL && (opts.key[0] == '\0' || strlen(opts.key) > WEIR_KEY_MAX))
+		errx(EX_DATAERR, "--key must be from 1 to %d bytes long", WEIR_KEY_MAX);
+	if (at != NULL && (doubt = when_parse(at, &opts.at)) != NULL)
+		errx(EX_DATAERR, "--at \"%s\": %s", shown(at), doubt);
+	if (given(invocation, OPT_NEEDS))
+		read_needs(invocation->values[OPT_NEEDS], &opts);
+	return opts;
+}
+
+static void
+producer_open(struct producer *producer, const struct invocation *invocation, int64_t admit_timeout)
+{
+	*producer = (struct producer){ .name = invocation->args[0], .opts = job_options(invocation, admit_timeout) };
+	check_queue_name(producer->name);
+	producer->weir = attach(invocation);
+	producer->queue = open_queue(producer->weir, producer->name);
+}
+
+static size_t
+max_payload(struct weir *weir)
+{
+	struct weir_stats *stats = read_stats(weir);
+	size_t limit = stats->max_payload;
+
+	weir_stats_close(stats);
+	return limit;
+}
+
+/* The argument, or else all of standard input. */
+static struct iovec
+single_payload(struct weir *weir, char *argument)
+{
+	char text[UNITS_TEXT_MAX], *bytes;
+	size_t limit, len;
+
+	if (argument != NULL)
+		return (struct iovec){ argument, strlen(argument) };
+	limit = max_payload(weir);
+	bytes = for_good(malloc(limit + 1));
+	len = fread(bytes, 1, limit + 1, stdin);
+	if (ferror(stdin))
+		err(EX_IOERR, "cannot read standard input");
+	if (len > limit)
+		errx(EX_DATAERR,
+		    "the input is longer than a payload may be (%s); submit a file's name, or raise max_payload",
+		    format_size(text, limit));
+	return (struct iovec){ bytes, len };
+}
+
+static void
+print_ids(struct producer *producer, const uint64_t *ids, size_t n)
+{
+	for (size_t i = 0; i < n; i++)
+		printf("%" PRIu64 "\n", ids[i]);
+	flush_output();
+	producer->accepted += n;
+}
+
+_Noreturn static void
+refused(const struct producer *producer, int error)
+{
+	if (producer->accepted == 0)
+		status_die(error, "cannot submit to %s", producer->name);
+	status_die(error, "cannot submit to %s after %" PRIu64 " job%s", producer->name, producer->accepted,
+	    plural(producer->accepted));
+}
+
+static void
+submit_one(struct producer *producer, const struct iovec *job)
+{
+	uint64_t id;
+	int rc = weir_submit(producer->queue, job->iov_base, job->iov_len, &producer->opts, &id);
+
+	if (rc != 0)
+		refused(producer, rc);
+	print_ids(producer, &id, 1);
+}
+
+static uint64_t
+unused(uint64_t total, uint64_t used)
+{
+	return total > used ? total - used : 0;
+}
+
+/* How many of these jobs should fit at once. A batch is whole or nothing, and a refused one would count in the stats.
+ */
+static size_t
+batch_size(const struct producer *producer, const struct iovec *jobs, size_t n)
+{
+	struct weir_stats *stats;
+	const struct weir_queue_stats *queue;
+	uint64_t permits, bytes;
+	size_t count = 0;
+
+	if (n == 1 || weir_stats(producer->weir, &stats) != 0)
+		return 1;
+	queue = find_queue(stats, producer->name);
+	permits = unused(stats->cap, stats->counts->in_flight);
+	bytes = unused(stats->memory, stats->memory_used) / SHARE;
+	if (queue != NULL && queue->cap != 0)
+		permits = MIN(permits, unused(queue->cap, queue->counts->in_flight));
+	if (producer->opts.delay != 0 || producer->opts.at != 0 || producer->opts.nneeds != 0)
+		permits = UINT64_MAX;
+	while (count < MIN(n, permits / SHARE) && jobs[count].iov_len <= MIN(bytes, stats->max_payload))
+		bytes -= jobs[count++].iov_len;
+	weir_stats_close(stats);
+	return count;
+}
+
+/* Returns how many jobs it submitted, which is none if they must go one by one. */
+static size_t
+submit_batch(struct producer *producer, const struct iovec *jobs, size_t n)
+{
+	struct weir_job_opts opts = producer->opts;
+	uint64_t ids[BATCH_MAX];
+	int rc;
+
+	if ((n = batch_size(producer, jobs, MIN(n, BATCH_MAX))) < 2)
+		return 0;
+	opts.admit_timeout = WEIR_NOWAIT;
+	rc = weir_submit_batch(producer->queue, jobs, n, &opts, ids);
+	if (rc == -EBUSY || rc == -EMSGSIZE)
+		return 0;
+	if (rc != 0)
+		refused(producer, rc);
+	print_ids(producer, ids, n);
+	return n;
+}
+
+static void
+submit_all(struct producer *producer, const struct iovec *jobs, size_t n)
+{
+	for (const struct iovec *end = jobs + n; jobs < end;) {
+		size_t sent = submit_batch(producer, jobs, end - jobs);
+
+		jobs += sent;
+		for (int i = 0; sent == 0 && i < SINGLES && jobs < end; i++)
+			submit_one(producer, jobs++);
+	}
+}
+
+static void
+submit_records(struct producer *producer, bool nul)
+{
+	struct iovec jobs[BATCH_MAX];
+	struct records records;
+	size_t n;
+
+	records_init(&records, nul, max_payload(producer->weir));
+	while ((n = records_read(&records, jobs, BATCH_MAX)) > 0)
+		submit_all(producer, jobs, n);
+	if (records.exit_code != 0)
+		errx(records.exit_code, "%s", records.error);
+}
+
+int
+cmd_submit(const struct invocation *invocation)
+{
+	bool listed = given(invocation, OPT_LINES) || given(invocation, OPT_NULL);
+	size_t n = MAX(invocation->nargs - 1, 1);
+	struct producer producer;
+	struct iovec *jobs;
+
+	if (listed && invocation->nargs > 1)
+		usage_error(invocation, "--lines and -0 read standard input, and take no PAYLOAD");
+	if (given(invocation, OPT_KEY) && (listed || n > 1))
+		usage_error(invocation, "a key belongs to one job; submit each by itself");
+	producer_open(&producer, invocation, listed ? WEIR_NEVER : 0);
+	if (listed) {
+		submit_records(&producer, given(invocation, OPT_NULL));
+		return EX_OK;
+	}
+	jobs = for_good(calloc(n, sizeof(*jobs)));
+	for (size_t i = 0; i < n; i++)
+		jobs[i] = single_payload(producer.weir, invocation->args[i + 1]);
+	submit_all(&producer, jobs, n);
+	return EX_OK;
+}
+
+int
+cmd_call(const struct invocation *invocation)
+{
+	int64_t within = option_duration(invocation, OPT_WITHIN, WEIR_NEVER);
+	struct producer producer;
+	struct weir_result *result;
+	struct iovec job;
+	int rc;
+
+	producer_open(&producer, invocation, 0);
+	job = single_payload(producer.weir, invocation->args[1]);
+	rc = weir_call(producer.queue, job.iov_base, job.iov_len, &producer.opts, deadline_after(within), &result);
+	if (rc != 0)
+		status_die(rc, "no result from %s", producer.name);
+	return print_result(result);
+}

@@ -1,0 +1,137 @@
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "client/cli/cli.h"
+#include "client/cli/tables.h"
+#include "lib/util/units.h"
+
+void
+print_totals(FILE *out, const char *broker, const struct weir_stats *stats)
+{
+	const struct weir_counts *counts = stats->counts;
+	char used[UNITS_TEXT_MAX], memory[UNITS_TEXT_MAX];
+
+	fprintf(out, "broker     %s, ", shown(broker));
+	if (stats->broker_up)
+		fprintf(out, "%s, pid %d", stats->stopping ? "stopping" : "up", stats->broker_pid);
+	else
+		fputs("brokerd is DOWN", out);
+	fprintf(out, ", identity %s\n", stats->identity);
+	fprintf(out,
+	    "in flight  %" PRIu64 " of %" PRIu32 ": %" PRIu64 " queued, %" PRIu64 " running, %" PRIu64 " retrying\n",
+	    counts->in_flight, stats->cap, counts->queued, counts->running, counts->retrying);
+	fprintf(out, "stored     %" PRIu64 " delayed, %" PRIu64 " dead letter%s\n", counts->delayed,
+	    counts->dead_letters, plural(counts->dead_letters));
+	fprintf(out,
+	    "so far     %" PRIu64 " accepted, %" PRIu64 " done, %" PRIu64 " dead, %" PRIu64 " cancelled, %" PRIu64
+	    " rejected",
+	    counts->accepted, counts->done, counts->dead, counts->cancelled, counts->rejected);
+	for (int i = 0; i < WEIR_REFUSALS && weir_refusal_name(i) != NULL; i++)
+		if (counts->refusals[i] != 0)
+			fprintf(out, " (%s %" PRIu64 ")", weir_refusal_name(i), counts->refusals[i]);
+	fprintf(
+	    out, "\nmemory     %s of %s\n", format_size(used, stats->memory_used), format_size(memory, stats->memory));
+}
+
+/* Counts start again with a new segment. */
+static uint64_t
+since(uint64_t now, uint64_t before)
+{
+	return now >= before ? now - before : now;
+}
+
+static const char *
+mean_since(char text[UNITS_TEXT_MAX], const struct weir_histogram *now, const struct weir_histogram *before)
+{
+	uint64_t count = 0;
+
+	for (int i = 0; i < WEIR_BUCKETS; i++)
+		count += since(now->buckets[i], before->buckets[i]);
+	return count == 0 ?
+	    "-" :
+	    format_duration(text, (int64_t)(since(now->sum_usec, before->sum_usec) / count) * WEIR_USEC);
+}
+
+static void
+print_rates(FILE *out, const struct weir_counts *now, const struct weir_queue_stats *earlier, int64_t elapsed)
+{
+	static const struct weir_counts none;
+	const struct weir_counts *before = earlier != NULL ? earlier->counts : &none;
+	double scale = (double)WEIR_SEC / (double)MAX(elapsed, 1);
+	char waited[UNITS_TEXT_MAX], ran[UNITS_TEXT_MAX];
+
+	fprintf(out, " %7.0f %7.0f %6.0f %6s %6s", (double)since(now->accepted, before->accepted) * scale,
+	    (double)since(now->done, before->done) * scale, (double)since(now->rejected, before->rejected) * scale,
+	    mean_since(waited, &now->waiting_time, &before->waiting_time),
+	    mean_since(ran, &now->running_time, &before->running_time));
+}
+
+static void
+print_notes(FILE *out, const struct weir_queue_stats *queue)
+{
+	char oldest[UNITS_TEXT_MAX];
+
+	if (queue->paused)
+		fputs("  paused", out);
+	if (queue->workers == 0 && queue->counts->queued > 0)
+		fputs("  no worker", out);
+	if (queue->counts->queued > 0)
+		fprintf(out, "  oldest %s", format_duration(oldest, queue->oldest_ready));
+	if (queue->durable)
+		fputs("  durable", out);
+	if (queue->cap != 0)
+		fprintf(out, "  cap %" PRIu32, queue->cap);
+	if (queue->concurrency != 0)
+		fprintf(out, "  concurrency %" PRIu32, queue->concurrency);
+	if (queue->rate != 0)
+		fprintf(out, "  rate %g/s", queue->rate);
+	putc('\n', out);
+}
+
+static void
+print_queues(FILE *out, const struct weir_stats *stats, const struct weir_stats *before, int64_t elapsed)
+{
+	int width = sizeof("QUEUE") - 1;
+
+	for (size_t i = 0; i < stats->nqueues; i++)
+		width = MAX(width, (int)strlen(stats->queues[i]->name));
+	fprintf(out, "\n%-*s  QUEUED RUNNING RETRY DELAYED  DEAD%s\n", width, "QUEUE",
+	    before != NULL ? "    IN/s  DONE/s BUSY/s   WAIT    RUN" : "      DONE REJECTED");
+	for (size_t i = 0; i < stats->nqueues; i++) {
+		const struct weir_queue_stats *queue = stats->queues[i];
+		const struct weir_counts *counts = queue->counts;
+
+		fprintf(out, "%-*s %7" PRIu64 " %7" PRIu64 " %5" PRIu64 " %7" PRIu64 " %5" PRIu64, width, queue->name,
+		    counts->queued, counts->running, counts->retrying, counts->delayed, counts->dead_letters);
+		if (before != NULL)
+			print_rates(out, counts, find_queue(before, queue->name), elapsed);
+		else
+			fprintf(out, " %9" PRIu64 " %8" PRIu64, counts->done, counts->rejected);
+		print_notes(out, queue);
+	}
+}
+
+static void
+print_workers(FILE *out, const struct weir_stats *stats)
+{
+	fprintf(out, "\n%-20s     PID RUNNING  LIMIT COROUTINES  QUEUES\n", "WORKER");
+	for (size_t i = 0; i < stats->nworkers; i++) {
+		const struct weir_worker_stats *worker = stats->workers[i];
+
+		fprintf(out, "%-20s %7d %7" PRIu32 " %6" PRIu32 " %10" PRIu32 " ", shown(worker->name), worker->pid,
+		    worker->running, worker->concurrency, worker->coroutines);
+		for (size_t q = 0; q < worker->nqueues; q++)
+			fprintf(out, " %s", worker->queues[q]);
+		putc('\n', out);
+	}
+}
+
+void
+print_tables(FILE *out, const struct weir_stats *stats, const struct weir_stats *before, int64_t elapsed)
+{
+	if (stats->nqueues > 0)
+		print_queues(out, stats, before, elapsed);
+	if (stats->nworkers > 0)
+		print_workers(out, stats);
+}

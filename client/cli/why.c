@@ -1,0 +1,269 @@
+/* why.c - weir why: one sentence on what holds a queue or a job up, and what to do about it. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sysexits.h>
+#include <time.h>
+
+#include "client/cli/cli.h"
+#include "client/common/when.h"
+#include "lib/util/units.h"
+
+#define START_BROKERD "start it again with `brokerd --detach`"
+
+/* By a signal or a debugger. */
+static bool
+is_frozen(int pid)
+{
+	char path[32], line[512] = "";
+	const char *name_end;
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+	if ((file = fopen(path, "re")) == NULL)
+		return false;
+	name_end = fread(line, 1, sizeof(line) - 1, file) > 0 ? strrchr(line, ')') : NULL;
+	fclose(file);
+	return name_end != NULL && name_end[1] != '\0' && (name_end[2] == 'T' || name_end[2] == 't');
+}
+
+static bool
+serves(const struct weir_worker_stats *worker, const char *queue)
+{
+	for (size_t i = 0; i < worker->nqueues; i++)
+		if (strcmp(worker->queues[i], queue) == 0)
+			return true;
+	return false;
+}
+
+/* The workers of one queue. */
+struct crew {
+	uint32_t awake, free_places;
+	int frozen, frozen_with_jobs; /* the pid of one, or 0 */
+};
+
+static struct crew
+muster(const struct weir_stats *stats, const char *queue)
+{
+	struct crew crew = { 0 };
+
+	for (size_t i = 0; i < stats->nworkers; i++) {
+		const struct weir_worker_stats *worker = stats->workers[i];
+
+		if (!serves(worker, queue))
+			continue;
+		if (worker->same_namespace && is_frozen(worker->pid)) {
+			crew.frozen = worker->pid;
+			if (worker->running > 0)
+				crew.frozen_with_jobs = worker->pid;
+		} else {
+			crew.awake++;
+			if (worker->concurrency > worker->running)
+				crew.free_places += worker->concurrency - worker->running;
+		}
+	}
+	return crew;
+}
+
+static void
+say_frozen(int pid)
+{
+	printf("worker %d is frozen (stopped); continue it with `kill -CONT %d`, or kill it to free its jobs.\n", pid,
+	    pid);
+}
+
+/* Completes a sentence that has said that jobs are queued. */
+static void
+say_why_queued(const struct weir_stats *stats, const struct weir_queue_stats *queue)
+{
+	const char *name = queue->name;
+	struct crew crew = muster(stats, name);
+	char oldest[UNITS_TEXT_MAX];
+
+	if (stats->stopping)
+		puts("the broker is stopping; the jobs are saved, and run once brokerd is started again.");
+	else if (queue->paused)
+		printf("the queue is paused; resume it with `weir resume %s`.\n", name);
+	else if (crew.awake == 0 && crew.frozen == 0)
+		printf("no worker serves the queue; start one, as with `weir work %s -- CMD`.\n", name);
+	else if (!stats->broker_up && (queue->concurrency != 0 || queue->rate != 0))
+		puts("brokerd is down, and a queue with a limit waits for it; " START_BROKERD ".");
+	else if (crew.awake == 0 || crew.frozen_with_jobs != 0)
+		say_frozen(crew.frozen_with_jobs ?: crew.frozen);
+	else if (queue->concurrency != 0 && queue->counts->running >= queue->concurrency)
+		printf("the queue is at its concurrency limit of %" PRIu32 "; wait, or raise it and `weir reload`.\n",
+		    queue->concurrency);
+	else if (crew.free_places == 0)
+		printf("every worker is busy, and the oldest job has waited %s; add workers, or raise their -j.\n",
+		    format_duration(oldest, queue->oldest_ready));
+	else if (queue->rate != 0)
+		printf(
+		    "the queue is held to its rate limit of %g/s; wait, or raise it and `weir reload`.\n", queue->rate);
+	else
+		printf("workers are taking them, and the oldest has waited %s; nothing is in the way.\n",
+		    format_duration(oldest, queue->oldest_ready));
+}
+
+static void
+say_count(uint64_t count, const char *state)
+{
+	printf("%" PRIu64 " job%s %s", count, count == 1 ? " is" : "s are", state);
+}
+
+static void
+say_why_stored(const struct weir_stats *stats, const struct weir_queue_stats *queue)
+{
+	bool retrying = queue->counts->retrying > 0;
+
+	say_count(retrying ? queue->counts->retrying : queue->counts->delayed, retrying ? "retrying" : "delayed");
+	if (!stats->broker_up)
+		puts(", but brokerd is down, and timers wait for it; " START_BROKERD ".");
+	else if (retrying)
+		printf(" after a failure and a backoff; `weir list %s` gives the errors.\n", queue->name);
+	else
+		printf(" until a time comes or a need is done; `weir list %s` gives ids to ask `weir why` about.\n",
+		    queue->name);
+}
+
+static void
+explain_queue(const struct weir_stats *stats, const struct weir_queue_stats *queue)
+{
+	const struct weir_counts *counts = queue->counts;
+	int frozen = muster(stats, queue->name).frozen_with_jobs;
+
+	printf("%s: ", queue->name);
+	if (counts->queued > 0) {
+		say_count(counts->queued, "queued: ");
+		say_why_queued(stats, queue);
+	} else if (counts->running > 0 && frozen != 0) {
+		say_frozen(frozen);
+	} else if (counts->retrying > 0 || (counts->delayed > 0 && counts->running == 0)) {
+		say_why_stored(stats, queue);
+	} else if (counts->running > 0) {
+		say_count(counts->running, "running, and none is queued");
+		puts(stats->broker_up ? "; nothing is in the way." :
+					"; brokerd is down, so a dead worker's jobs stay with it; " START_BROKERD ".");
+	} else if (queue->paused) {
+		printf("it has no job, and it is paused; resume it with `weir resume %s`.\n", queue->name);
+	} else if (counts->dead_letters > 0) {
+		say_count(counts->dead_letters, "dead, and no other is left");
+		printf("; see `weir dead list %s`.\n", queue->name);
+	} else {
+		printf("it has no job; add one with `weir submit %s`.\n", queue->name);
+	}
+}
+
+static bool
+is_full(const struct weir_stats *stats)
+{
+	return stats->counts->in_flight >= stats->cap;
+}
+
+static void
+explain_broker(const struct weir_stats *stats, const struct weir_queue_stats *queue)
+{
+	if (!stats->broker_up)
+		puts("brokerd is down, so recovery, retries, timers and limited queues wait; " START_BROKERD ".");
+	if (is_full(stats))
+		printf("Submits are answered busy: the cap of %" PRIu32
+		       " is reached; add workers, or raise it with `weir cap N`.\n",
+		    stats->cap);
+	else if (queue != NULL && queue->cap != 0 && queue->counts->in_flight >= queue->cap)
+		printf("Submits are answered busy: the queue's cap of %" PRIu32
+		       " is reached; add workers, or raise it and `weir reload`.\n",
+		    queue->cap);
+}
+
+static void
+say_why_not_due(const struct weir_stats *stats, const struct weir_job_info *job)
+{
+	char when[WHEN_TEXT_SIZE], left[UNITS_TEXT_MAX];
+	struct timespec now;
+	int64_t wait;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	wait = job->due - (now.tv_sec * WEIR_SEC + now.tv_nsec);
+	if (job->nneeds > 0)
+		printf("it needs job %" PRIu64 "%s to be done first; see `weir why %" PRIu64 "`.\n", job->needs[0],
+		    job->nneeds > 1 ? " and others" : "", job->needs[0]);
+	else if (!stats->broker_up)
+		puts("brokerd is down, and timers wait for it; " START_BROKERD ".");
+	else if (wait > 0)
+		printf("it is due in %s, at %s; wait, or cancel it with `weir cancel %" PRIu64 "`.\n",
+		    format_duration(left, wait), when_format(when, job->due), job->id);
+	else if (job->state == WEIR_DELAYED)
+		puts("it is due, and waits for a permit; add workers, or raise the cap.");
+	else
+		puts("it runs again once its backoff is over; nothing else is in the way.");
+}
+
+static void
+say_why_running(const struct weir_stats *stats, const struct weir_job_info *job)
+{
+	for (size_t i = 0; i < stats->nworkers; i++)
+		if (stats->workers[i]->pid == job->worker_pid && stats->workers[i]->same_namespace &&
+		    is_frozen(job->worker_pid)) {
+			say_frozen(job->worker_pid);
+			return;
+		}
+	printf("worker %d has it; wait, or cancel it with `weir cancel %" PRIu64 "`.\n", job->worker_pid, job->id);
+}
+
+static int
+explain_job(struct weir *weir, const struct weir_stats *stats, uint64_t id)
+{
+	const struct weir_queue_stats *queue;
+	struct weir_job_info *job;
+	int rc = weir_show(weir, id, &job);
+
+	if (rc == -ENOTCONN && !stats->broker_up) {
+		explain_broker(stats, NULL);
+		return EX_OK;
+	}
+	if (rc != 0)
+		status_die(rc, "cannot find job %" PRIu64, id);
+	printf("Job %" PRIu64 " of %s is %s: ", id, job->queue, weir_state_name(job->state));
+	if (job->state == WEIR_QUEUED && (queue = find_queue(stats, job->queue)) != NULL)
+		say_why_queued(stats, queue);
+	else if (job->state == WEIR_DELAYED || job->state == WEIR_RETRYING)
+		say_why_not_due(stats, job);
+	else if (job->state == WEIR_RUNNING)
+		say_why_running(stats, job);
+	else if (job->state == WEIR_DEAD)
+		printf("%s; mend that, then `weir dead retry %" PRIu64 "`.\n",
+		    shown_bytes(job->error, strcspn(job->error, "\n"), SIZE_MAX), id);
+	else if (job->state == WEIR_CANCELLED && job->error[0] != '\0')
+		printf("%s; submit it again to have it run.\n", shown(job->error));
+	else
+		printf("`weir show %" PRIu64 "` has its record.\n", id);
+	weir_job_info_close(job);
+	return EX_OK;
+}
+
+int
+cmd_why(const struct invocation *invocation)
+{
+	const char *subject = invocation->args[0];
+	struct weir *weir = attach(invocation);
+	struct weir_stats *stats = read_stats(weir);
+	const struct weir_queue_stats *queue = subject != NULL ? find_queue(stats, subject) : NULL;
+	int status = EX_OK;
+
+	if (subject == NULL) {
+		explain_broker(stats, NULL);
+		for (size_t i = 0; i < stats->nqueues; i++)
+			explain_queue(stats, stats->queues[i]);
+		if (stats->nqueues == 0)
+			puts("The broker has no queue yet; `weir submit QUEUE PAYLOAD` makes one.");
+	} else if (queue != NULL) {
+		explain_queue(stats, queue);
+		explain_broker(stats, queue);
+	} else if (subject[0] != '\0' && subject[strspn(subject, "0123456789")] == '\0') {
+		status = explain_job(weir, stats, job_id(subject));
+	} else {
+		check_queue_name(subject);
+		printf("%s: nothing has used a queue of that name; `weir stats` lists those in use.\n", subject);
+	}
+	weir_stats_close(stats);
+	return status;
+}

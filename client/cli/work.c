@@ -1,0 +1,118 @@
+/* work.c - weir work. */
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sysexits.h>
+
+#include "client/cli/cli.h"
+#include "client/cli/running.h"
+
+enum { OUTPUT_LIMIT_MIB = 64 }; /* a worker lives long and unwatched, so one job must not fill the disk */
+
+static struct {
+	struct runner *runner;
+	struct weir_queue *queue;
+	atomic_int status;
+	pthread_mutex_t printing;
+} work = { .printing = PTHREAD_MUTEX_INITIALIZER };
+
+static int
+reply(const void *bytes, size_t len, void *job)
+{
+	return weir_job_reply(job, bytes, len);
+}
+
+static void
+send_result(struct attempt *attempt)
+{
+	bool whole = attempt->output.len < (uint64_t)OUTPUT_LIMIT_MIB << 20;
+	int rc = whole ? spool_view(&attempt->output, reply, attempt->job) : -EMSGSIZE;
+
+	if (rc == 0 || !weir_job_wants_reply(attempt->job))
+		return;
+	if (rc == -EMSGSIZE)
+		attempt_judge(
+		    attempt, HOPELESS, "its output is too long for a result; write it to a file, or raise max_payload");
+	else
+		attempt_judge(attempt, FAILED, "cannot return its result: %s", weir_strerror(rc));
+}
+
+static void
+record_error(struct attempt *attempt)
+{
+	for (size_t i = 0; i < attempt->tail_len; i++)
+		if (attempt->tail[i] == '\0')
+			attempt->tail[i] = '?';
+	weir_job_error(attempt->job, "%s%s%.*s", attempt->reason, attempt->tail_len > 0 ? "\n" : "",
+	    (int)attempt->tail_len, attempt->tail);
+}
+
+static int
+ended(struct attempt *attempt, void *arg)
+{
+	uint64_t id = weir_job_id(attempt->job);
+	bool passed;
+
+	(void)arg;
+	if (attempt->verdict == SUCCEEDED)
+		send_result(attempt);
+	pthread_mutex_lock(&work.printing);
+	passed = pass_output(work.runner, attempt);
+	if (attempt->truncated)
+		warnx("job %" PRIu64 " printed over %dM, and the rest was dropped", id, OUTPUT_LIMIT_MIB);
+	if (attempt->verdict != SUCCEEDED)
+		warnx("job %" PRIu64 ", attempt %" PRIu32 ": %s", id, weir_job_attempt(attempt->job), attempt->reason);
+	pthread_mutex_unlock(&work.printing);
+	if (attempt->verdict == SUCCEEDED)
+		return passed ? 0 : WEIR_JOB_RETURN;
+	record_error(attempt);
+	return attempt->verdict == HOPELESS ? WEIR_JOB_FATAL : 1;
+}
+
+static void *
+stop_when_empty(void *arg)
+{
+	int rc = weir_wait_queue(work.queue, WEIR_NEVER);
+
+	if (rc != 0) {
+		status_warn(rc, "cannot wait for the queue to empty");
+		work.status = status_exit_code(rc);
+	}
+	runner_stop(work.runner);
+	return arg;
+}
+
+int
+cmd_work(const struct invocation *invocation)
+{
+	struct runner_config config = {
+		.broker = for_good(strdup(broker_name(invocation))),
+		.queue = invocation->args[0],
+		.name = basename(invocation->args[invocation->nplain]),
+		.slots = option_slots(invocation, 1),
+		.output_limit = (uint64_t)OUTPUT_LIMIT_MIB << 20,
+		.ended = ended,
+		.draining = announce_draining,
+	};
+	struct runner_end end;
+	int rc;
+
+	check_queue_name(config.queue);
+	config.template = command_template(invocation);
+	/* So that a command's own `weir submit` reaches the same broker. */
+	setenv("WEIR_BROKER", config.broker, 1);
+	if ((rc = runner_open(&work.runner, &config)) != 0)
+		status_die(rc, "cannot work for \"%s\"", shown(config.broker));
+	if (given(invocation, OPT_UNTIL_EMPTY)) {
+		work.queue = open_queue(attach(invocation), config.queue);
+		start_thread(stop_when_empty, NULL);
+	}
+	runner_run(work.runner, &end);
+	if (end.error != 0)
+		return report_runner_failure(&end);
+	return end.signal == SIGINT ? EXIT_INTERRUPTED : work.status;
+}
