@@ -115,6 +115,24 @@ admit_reserve(struct segment *seg, const struct terms *terms, size_t len, uint64
 	return rc;
 }
 
+void
+admit_shorten(struct segment *seg, uint64_t ticket, const void *payload, size_t len)
+{
+	struct slot *slot = &seg->slots[TICKET_INDEX(ticket)];
+
+	/* Its length says where a payload is. */
+	if (len <= INLINE_PAYLOAD && payload != slot->payload)
+		memcpy(slot->payload, payload, len);
+	slot->len = len;
+}
+
+void
+admit_abort(struct segment *seg, uint64_t ticket)
+{
+	permit_return(seg, ticket);
+	bell_ring(seg, &seg->header->room);
+}
+
 static inline uint64_t
 filling_state(const struct segment *seg, uint64_t ticket)
 {
@@ -141,7 +159,7 @@ accept_as(struct segment *seg, const struct terms *terms, uint64_t ticket, enum 
 	return 0;
 }
 
-int
+USES_THREAD_LOCALS int
 admit_publish(struct segment *seg, const struct terms *terms, uint64_t ticket)
 {
 	struct lane lane = ready_lane(seg, terms->queue.index, terms->rank);
@@ -185,7 +203,7 @@ fill_batch(struct segment *seg, const struct terms *terms, const struct iovec *j
 	return accept_as(seg, terms, tickets[n - 1], COMMITTED);
 }
 
-int
+USES_THREAD_LOCALS int
 admit_batch(struct segment *seg, const struct terms *terms, const struct iovec *jobs, size_t n, uint64_t *tickets,
     enum weir_refusal *refusal)
 {

@@ -22,6 +22,8 @@ struct terms {
  */
 int admit_reserve(
     struct segment *, const struct terms *, size_t len, uint64_t *ticket, void **payload, enum weir_refusal *);
+void admit_shorten(struct segment *, uint64_t ticket, const void *payload, size_t len);
+void admit_abort(struct segment *, uint64_t ticket);
 int admit_publish(struct segment *, const struct terms *, uint64_t ticket);
 int admit_batch(
     struct segment *, const struct terms *, const struct iovec *, size_t n, uint64_t *tickets, enum weir_refusal *);

@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -5,15 +6,16 @@
 
 static _Thread_local char detail[512];
 
-int
-fail_with(int error, const char *format, ...)
+void
+set_detail(const char *format, ...)
 {
+	int saved = errno;
 	va_list args;
 
 	va_start(args, format);
 	vsnprintf(detail, sizeof(detail), format, args);
 	va_end(args);
-	return error;
+	errno = saved;
 }
 
 const char *

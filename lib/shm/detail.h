@@ -2,9 +2,13 @@
 #ifndef WEIR_SHM_DETAIL_H
 #define WEIR_SHM_DETAIL_H
 
-/* Returns `error`. */
-int fail_with(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
-const char *error_detail(void);
+/* Leaves errno as it was. */
+void set_detail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void clear_detail(void);
+const char *error_detail(void);
+
+/* Each is worth `error`. They are macros so that the compiler sees that. */
+#define fail_with(error, ...) (set_detail(__VA_ARGS__), (error))
+#define fail_plainly(error) (clear_detail(), (error))
 
 #endif

@@ -19,7 +19,7 @@
 
 #define VERSION_STEP (UINT64_C(1) << SLOTS_PER_WORD)
 
-/* The word that this thread is working through. Nothing here waits, so a coroutine cannot move while it uses this. */
+/* The word that this thread is working through. */
 static _Thread_local __attribute__((tls_model("initial-exec"))) struct cursor {
 	uint64_t serial; /* of the segment */
 	uint64_t copy;
@@ -131,7 +131,7 @@ check_gate(struct segment *seg, uint32_t index)
 	return held <= cap ? 0 : -EBUSY;
 }
 
-int
+USES_THREAD_LOCALS int
 permit_take(struct segment *seg, uint64_t *ticket)
 {
 	struct cursor *c = &cursor;

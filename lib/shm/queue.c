@@ -51,6 +51,14 @@ read_name(const struct queue *queue, char name[WEIR_NAME_MAX + 1], uint64_t *sta
 	return atomic_load(&queue->state) >> INCARNATION_SHIFT == *state >> INCARNATION_SHIFT && name_is_valid(name);
 }
 
+int
+queue_check_name(const char *name)
+{
+	if (name == NULL || !name_is_valid(name))
+		return fail_with(-EINVAL, "a queue's name is 1 to %d of A-Z a-z 0-9 _ -", WEIR_NAME_MAX);
+	return 0;
+}
+
 bool
 queue_name(const struct segment *seg, uint32_t index, char name[WEIR_NAME_MAX + 1])
 {
@@ -134,8 +142,8 @@ queue_open(struct segment *seg, const char *name, struct queue_ref *ref)
 	enum { PATIENCE = 100 }; /* pauses: the last row's namer may be adding this very name, or may be stopped */
 	static const struct timespec pause = { 0, WEIR_MSEC };
 
-	if (!name_is_valid(name))
-		return fail_with(-EINVAL, "a queue's name is 1 to %d of A-Z a-z 0-9 _ -", WEIR_NAME_MAX);
+	if (queue_check_name(name) != 0)
+		return -EINVAL;
 	for (uint32_t tries = 0, pauses = 0; tries < MAX_QUEUES + PATIENCE; tries++) {
 		uint64_t naming = complete_naming(seg);
 

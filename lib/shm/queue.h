@@ -10,6 +10,7 @@ struct queue_ref {
 	uint32_t index;
 };
 
+int queue_check_name(const char *); /* 0 or -EINVAL */
 /* -ENOENT. */
 int queue_find(const struct segment *, const char *name, struct queue_ref *);
 /* Finds or creates it. -EINVAL for a bad name, -ENOSPC when the table is full. The caller has an entry. */

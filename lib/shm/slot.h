@@ -15,6 +15,9 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 
+/* A coroutine may change threads at a wait, so the address of a thread-local must not be hoisted into a caller. */
+#define USES_THREAD_LOCALS __attribute__((noinline))
+
 /* For hints, counters and settings, which order nothing. */
 #define peek(object) atomic_load_explicit(object, memory_order_relaxed)
 #define poke(object, value) atomic_store_explicit(object, value, memory_order_relaxed)

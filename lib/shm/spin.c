@@ -19,7 +19,7 @@
 enum { MAX_FAILURES = 8, EAGER_LOOKS = 16 };
 
 static int64_t
-pause_until(int64_t deadline)
+relax_until(int64_t deadline)
 {
 	int64_t now;
 
@@ -32,7 +32,7 @@ pause_until(int64_t deadline)
 void
 give_way(void)
 {
-	pause_until(clock_now() + GIVE_WAY);
+	relax_until(clock_now() + GIVE_WAY);
 }
 
 static bool
@@ -78,7 +78,7 @@ spin_until(struct spinner *spinner, int64_t gap, bool (*ready)(void *), void *ar
 			now = yielded;
 			found = ready(arg);
 		} else if (gap != SPIN_EAGER) {
-			now = pause_until(now + gap);
+			now = relax_until(now + gap);
 			found = ready(arg);
 		} else if (!(found = look_eagerly(ready, arg))) {
 			now = clock_now();

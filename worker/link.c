@@ -1,0 +1,181 @@
+/* link.c - keeping a worker attached to its broker, and passing on what brokerd asks of it. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <weir/coro.h>
+
+#include "lib/shm/bell.h"
+#include "lib/shm/clock.h"
+#include "lib/shm/detail.h"
+#include "worker/worker.h"
+
+#define WATCH_EVERY WEIR_SEC
+#define REATTACH_MIN (5 * WEIR_MSEC)
+#define REATTACH_MAX (100 * WEIR_MSEC)
+
+/* A live queue's state word has 16 low bits that say only that, so its index can stand there. */
+enum { INDEX_MASK = 0xffff };
+
+bool
+link_queue(const struct link *link, uint32_t service, struct queue_ref *ref)
+{
+	uint64_t packed = peek(&link->queues[service]);
+
+	*ref = (struct queue_ref){ queue_in_phase(packed, QUEUE_LIVE), packed & INDEX_MASK };
+	return packed != 0;
+}
+
+int
+link_bind(struct link *link, uint32_t service)
+{
+	struct segment *seg = link->seg;
+	uint64_t serves[MAX_QUEUES / 64] = { 0 };
+	struct queue_ref ref;
+	int rc;
+
+	if (link_queue(link, service, &ref))
+		bell_disarm(&seg->queues[ref.index].work, seg->self);
+	rc = queue_open(seg, link->worker->services[service].name, &ref);
+	atomic_store(&link->queues[service], rc == 0 ? (ref.state & ~(uint64_t)INDEX_MASK) | ref.index : 0);
+	for (uint32_t i = 0; i < MAX(link->worker->nservices, service + 1); i++)
+		if (link_queue(link, i, &ref))
+			serves[ref.index / 64] |= UINT64_C(1) << ref.index % 64;
+	for (size_t i = 0; i < MAX_QUEUES / 64; i++)
+		poke(&seg->entries[seg->self].serves[i], serves[i]);
+	/* Whoever sleeps must arm the new bell. */
+	entry_wake(seg, seg->self);
+	return rc;
+}
+
+static void
+bind_the_unbound(struct link *link)
+{
+	for (uint32_t i = 0; i < link->worker->nservices; i++)
+		if (peek(&link->queues[i]) == 0)
+			link_bind(link, i);
+}
+
+static void
+arm_for_takers(void *link, bool on)
+{
+	if (on)
+		dispatch_arm(link);
+	else
+		dispatch_disarm(link);
+}
+
+static bool
+is_gone(const struct link *link)
+{
+	return atomic_load(&link->seg->header->gate) == 0;
+}
+
+int
+link_open(struct weir_worker *worker)
+{
+	struct link *link = calloc(1, sizeof(*link));
+	int rc;
+
+	if (link == NULL)
+		return -ENOMEM;
+	if ((rc = segment_attach(&link->seg, &worker->address)) == 0) {
+		segment_close_fd(link->seg);
+		rc = is_gone(link) ? fail_with(-ENOTCONN, "the broker has stopped") :
+				     registry_join(link->seg, &worker->member);
+	}
+	if (rc != 0) {
+		segment_detach(link->seg);
+		free(link);
+		return rc;
+	}
+	link->worker = worker;
+	link->older = worker->link;
+	waitlist_init(&link->takers, link->seg, arm_for_takers, link);
+	bind_the_unbound(link);
+	atomic_store(&worker->link, link);
+	if (link->older != NULL)
+		entry_post(link->older->seg, link->older->seg->self);
+	return 0;
+}
+
+void
+link_close_all(struct weir_worker *worker)
+{
+	for (struct link *link = worker->link, *older; link != NULL; link = older) {
+		older = link->older;
+		waitlist_destroy(&link->takers);
+		registry_leave(link->seg);
+		segment_detach(link->seg);
+		free(link);
+	}
+}
+
+static void
+forget_old_links(struct weir_worker *worker)
+{
+	for (struct link *link = worker->link->older; link != NULL; link = link->older) {
+		bool in_use = false;
+
+		if (link->forgotten)
+			continue;
+		for (uint32_t i = 0, n = atomic_load(&worker->seats_used); i < n; i++)
+			in_use |= atomic_load(&worker->seats[i].link) == link;
+		if ((link->forgotten = !in_use))
+			segment_forget(link->seg);
+	}
+}
+
+/*
+ * A seat keeps its context from job to job, so this must not cancel the next job's. It cannot: a job that this finds
+ * cancelled is found so by its runner too, which then needs the lock that is held here, to replace the context.
+ */
+static void
+cancel_contexts(struct weir_worker *worker)
+{
+	for (uint32_t i = 0, n = atomic_load(&worker->seats_used); i < n; i++) {
+		struct weir_job *job = &worker->seats[i];
+		struct link *link = atomic_load(&job->link);
+		uint64_t ticket = atomic_load(&job->ticket);
+
+		if (link != NULL && ticket != 0 && job->context != NULL &&
+		    TICKET_INDEX(ticket) < link->seg->geometry.max_cap && claim_check(link->seg, ticket) != 0 &&
+		    atomic_load(&job->ticket) == ticket)
+			weir_context_cancel(job->context);
+	}
+}
+
+void *
+watch(void *arg)
+{
+	struct weir_worker *worker = arg;
+	int64_t pause = WATCH_EVERY;
+
+	while (!atomic_load(&worker->closing)) {
+		struct link *link = atomic_load(&worker->link);
+		struct entry *entry = &link->seg->entries[link->seg->self];
+
+		if (atomic_load(&worker->stopping) && atomic_load(&worker->seated) == 0)
+			weir_note_wake(&worker->drained);
+		entry_await_alert(link->seg, clock_now() + pause);
+		/* A job has outlasted kill_after. PID 1 cannot be killed from within its namespace. */
+		if (peek(&entry->doomed) == 1 && !worker->member.supervises && raise(SIGKILL) == 0)
+			_exit(128 + SIGKILL);
+		pthread_mutex_lock(&worker->lock);
+		cancel_contexts(worker);
+		forget_old_links(worker);
+		if (!is_gone(link) && segment_is_linked(link->seg)) {
+			bind_the_unbound(link);
+			if (atomic_load(&worker->running))
+				poke(&entry->coroutines, weir_coro_count());
+			pause = WATCH_EVERY;
+		} else if (link_open(worker) == 0) {
+			pause = REATTACH_MAX;
+		} else {
+			pause = pause == WATCH_EVERY ? REATTACH_MIN : MIN(2 * pause, REATTACH_MAX);
+		}
+		pthread_mutex_unlock(&worker->lock);
+	}
+	return NULL;
+}
