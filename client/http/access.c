@@ -1,0 +1,133 @@
+/*
+ * access.c - three checks.
+ *
+ * The token keeps out whoever can reach the port. The other two keep out web pages that the operator happens to visit,
+ * whose requests come from the operator's own machine:
+ *   the origin	a browser names the page behind every POST, and it must be one of this server's;
+ *   the host	a page can become "one of this server's" by pointing its own DNS name at this address. So where there
+ *		is no token, the name must be one that no stranger controls.
+ */
+#include <arpa/inet.h>
+#include <err.h>
+#include <gnutls/gnutls.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sysexits.h>
+
+#include "client/http/access.h"
+#include "client/http/settings.h"
+
+#define SPACE " \t\r\n"
+#define TOKEN_MAX 1024
+
+static char *token;
+static size_t token_len;
+static bool on_loopback;
+
+static void
+load_token(const char *path)
+{
+	char *text = settings_read_file("--token-file", path);
+	const char *start = text + strspn(text, SPACE);
+
+	while (start[token_len] > ' ' && start[token_len] <= '~')
+		token_len++;
+	if (start[token_len + strspn(start + token_len, SPACE)] != '\0' || token_len == 0 || token_len > TOKEN_MAX)
+		errx(EX_CONFIG,
+		    "--token-file %s: it must hold one word of 1 to %d ASCII characters and nothing else; "
+		    "make one with `openssl rand -hex 32`",
+		    path, TOKEN_MAX);
+	if ((token = strndup(start, token_len)) == NULL)
+		err(EX_OSERR, NULL);
+	free(text);
+}
+
+void
+access_setup(bool loopback)
+{
+	on_loopback = loopback;
+	if (settings.token_file != NULL)
+		load_token(settings.token_file);
+	else if (!loopback && !settings.no_auth)
+		errx(EX_USAGE,
+		    "%s can be reached from other hosts; give --token-file FILE, or --no-auth to let in anyone who can",
+		    settings.listen);
+}
+
+static bool
+bears_token(const char *authorization)
+{
+	if (authorization == NULL || strncasecmp(authorization, "Bearer ", 7) != 0)
+		return false;
+	authorization += 7 + strspn(authorization + 7, SPACE);
+	return strcspn(authorization, SPACE) == token_len && gnutls_memcmp(authorization, token, token_len) == 0;
+}
+
+/* A proxy may rewrite Host, so the browser's own verdict comes first. Only HTTPS and loopback pages get to see it. */
+static bool
+from_own_page(const struct request *request, const char *origin, const char *host)
+{
+	const char *site = request_header(request, "Sec-Fetch-Site");
+	const char *authority = strstr(origin, "://");
+
+	if (site != NULL && strcmp(site, "same-origin") == 0)
+		return true;
+	return site == NULL && authority != NULL && host != NULL && strcasecmp(authority + 3, host) == 0;
+}
+
+static bool
+from_other_page(const struct request *request, const char *origin, const char *host)
+{
+	const char *site, *mode;
+
+	if (origin != NULL)
+		return !from_own_page(request, origin, host);
+	if ((site = request_header(request, "Sec-Fetch-Site")) == NULL)
+		return false;
+	/* Following a link is the operator's own doing, and submits nothing. */
+	mode = request_header(request, "Sec-Fetch-Mode");
+	return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0 &&
+	    (mode == NULL || strcmp(mode, "navigate") != 0);
+}
+
+static bool
+trusted_host(const char *host)
+{
+	size_t len = strcspn(host, ":");
+	char name[256];
+	struct in_addr address;
+
+	if (host[0] == '[')
+		return true;
+	if (len >= sizeof(name))
+		return false;
+	memcpy(name, host, len);
+	name[len] = '\0';
+	if (inet_pton(AF_INET, name, &address) == 1 || strcasecmp(name, "localhost") == 0)
+		return true;
+	for (size_t i = 0; i < settings.nhosts; i++)
+		if (strcasecmp(name, settings.hosts[i]) == 0)
+			return true;
+	return false;
+}
+
+bool
+access_check(struct request *request)
+{
+	const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
+	const char *origin = request_header(request, MHD_HTTP_HEADER_ORIGIN);
+	/* Under --no-auth, programs on other hosts call this one by names that it cannot know. */
+	bool name_matters = token == NULL && (on_loopback || origin != NULL || settings.nhosts > 0);
+
+	if (from_other_page(request, origin, host))
+		answer_error(&request->answer, MHD_HTTP_FORBIDDEN, "forbidden",
+		    "web pages from other origins may not use this server; send the request from a program");
+	else if (name_matters && host != NULL && !trusted_host(host))
+		answer_error(&request->answer, MHD_HTTP_FORBIDDEN, "forbidden",
+		    "this server does not go by the name in the Host header; call it by its address, or start weir-http "
+		    "with --allow-host NAME");
+	else if (token != NULL && !bears_token(request_header(request, MHD_HTTP_HEADER_AUTHORIZATION)))
+		answer_error(&request->answer, MHD_HTTP_UNAUTHORIZED, "unauthorized",
+		    "the token is missing or wrong; send the header \"Authorization: Bearer TOKEN\"");
+	return request->answer.status == 0;
+}

@@ -1,0 +1,14 @@
+/* assets.h - the dashboard's files, as embed.sh defines them. */
+#ifndef WEIR_HTTP_ASSETS_H
+#define WEIR_HTTP_ASSETS_H
+
+#include <stddef.h>
+
+struct asset {
+	const unsigned char *bytes;
+	size_t len;
+};
+
+extern const struct asset asset_dashboard_css, asset_dashboard_js, asset_icon_svg, asset_index_html;
+
+#endif

@@ -1,0 +1,361 @@
+/*
+ * connection.c - a connection's phases:
+ *
+ *	IDLE -> HEADERS -> BODY -> [ERRAND ->] ANSWER -> IDLE
+ *			   |  ^
+ *			   v  |			and from IDLE, HEADERS, BODY or ANSWER, at the deadline: CUT
+ *			  STARVED
+ *
+ * libmicrohttpd's own timeout counts from the last byte, so a sender of a byte a second would never meet it, and it
+ * leaves out suspended connections, which STARVED and ERRAND are. It never closes those, so an errand's request lasts.
+ */
+#include <sys/param.h>
+#include <sys/socket.h>
+
+#include <bsd/sys/queue.h>
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "client/http/broker.h"
+#include "client/http/connection.h"
+#include "client/http/errand.h"
+#include "client/http/linger.h"
+#include "client/http/settings.h"
+#include "lib/util/units.h"
+
+#define STARVE_TIME WEIR_SEC	  /* the wait for memory, before the answer is busy */
+#define HANGUP_INTERVAL WEIR_SEC  /* how often an errand's client is looked for */
+#define LAST_ANSWER_TIME WEIR_SEC /* to read an answer, once the grace has run out */
+
+enum phase { IDLE, HEADERS, BODY, STARVED, ERRAND, ANSWER, CUT };
+
+struct connection {
+	struct request request; /* first, so that it leads back here */
+	TAILQ_ENTRY(connection) link, starved_link;
+	int fd;
+	enum phase phase;
+	int64_t deadline;
+	int64_t starved_until; /* 0 unless the last attempt to store part of the body failed */
+	bool surplus;	       /* it came past --max-connections */
+	bool unread;	       /* it was answered with part of the request still to come */
+};
+
+static TAILQ_HEAD(, connection) all = TAILQ_HEAD_INITIALIZER(all), starved = TAILQ_HEAD_INITIALIZER(starved);
+static size_t open_count, surplus_count;
+static int64_t drain_deadline = WEIR_NEVER;
+
+static bool
+draining(void)
+{
+	return drain_deadline != WEIR_NEVER;
+}
+
+static void
+enter(struct connection *c, enum phase phase, int64_t timeout)
+{
+	c->phase = phase;
+	c->deadline = weir_now() + timeout;
+}
+
+void
+connection_notify(void *arg, struct MHD_Connection *mhd, void **context, enum MHD_ConnectionNotificationCode event)
+{
+	struct connection *c = *context;
+
+	(void)arg;
+	if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+		int fd = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+
+		if ((*context = c = calloc(1, sizeof(*c))) == NULL) {
+			shutdown(fd, SHUT_RDWR);
+			return;
+		}
+		c->request.connection = mhd;
+		c->fd = fd;
+		c->surplus = open_count++ - surplus_count >= settings.max_connections;
+		surplus_count += c->surplus;
+		enter(c, IDLE, c->surplus ? MIN(WEIR_SEC, settings.request_timeout) : settings.request_timeout);
+		TAILQ_INSERT_TAIL(&all, c, link);
+	} else if (c != NULL) {
+		TAILQ_REMOVE(&all, c, link);
+		open_count--;
+		surplus_count -= c->surplus;
+		request_free(&c->request);
+		free(c);
+	}
+}
+
+void *
+connection_request_line(void *arg, const char *uri, struct MHD_Connection *mhd)
+{
+	struct connection *c = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+
+	(void)arg;
+	(void)uri;
+	if (c != NULL && c->phase == IDLE)
+		enter(c, HEADERS, settings.request_timeout);
+	return c;
+}
+
+static enum MHD_Result
+send_answer(struct connection *c)
+{
+	struct request *request = &c->request;
+	enum MHD_Result queued;
+
+	if (request->answer.status < MHD_HTTP_BAD_REQUEST && (request->queue[0] != '\0' || request->id != 0)) {
+		const struct weir_stats *stats = broker_survey();
+
+		request->answer.identity = stats != NULL ? stats->identity : NULL;
+	}
+	request->answer.last = c->surplus || draining();
+	queued = answer_send(&request->answer, request->connection);
+	/* A slow reader keeps nobody waiting for this memory. */
+	request_free(request);
+	enter(c, ANSWER, settings.request_timeout);
+	return queued;
+}
+
+static enum MHD_Result
+interject(struct connection *c)
+{
+	answer_interject(&c->request.answer, c->request.connection);
+	c->phase = CUT;
+	return MHD_NO;
+}
+
+static void
+refuse_while_draining(struct connection *c)
+{
+	answer_error(
+	    &c->request.answer, MHD_HTTP_SERVICE_UNAVAILABLE, "stopping", "weir-http is stopping; try again later");
+}
+
+static enum MHD_Result
+take_headers(struct connection *c, const char *method, const char *path)
+{
+	struct request *request = &c->request;
+
+	if (c->surplus && open_count - surplus_count < settings.max_connections) {
+		c->surplus = false;
+		surplus_count--;
+	}
+	if (c->surplus)
+		answer_error(&request->answer, MHD_HTTP_SERVICE_UNAVAILABLE, "busy",
+		    "%zu connections are open, which is weir-http's --max-connections; try again later",
+		    settings.max_connections);
+	else if (draining())
+		refuse_while_draining(c);
+	else
+		request_begin(request, method, path);
+	c->phase = BODY;
+	/* An answer this early ends the connection, which is worth it only to avoid a body. */
+	c->unread = request->answer.status != 0 && request_has_body(request);
+	return c->unread ? send_answer(c) : MHD_YES;
+}
+
+static enum MHD_Result
+take_body(struct connection *c, const char *data, size_t *len)
+{
+	struct request *request = &c->request;
+	int error = body_append(&request->body, data, *len);
+
+	if (error == 0) {
+		*len = 0;
+		c->starved_until = 0;
+		return MHD_YES;
+	}
+	if (error == -EAGAIN && c->starved_until == 0)
+		c->starved_until = weir_now() + STARVE_TIME;
+	if (error == -EAGAIN && weir_now() < c->starved_until) {
+		c->phase = STARVED;
+		TAILQ_INSERT_TAIL(&starved, c, starved_link);
+		MHD_suspend_connection(request->connection);
+		return MHD_YES;
+	}
+	if (error == -EMSGSIZE)
+		request_refuse_size(request);
+	else
+		answer_error(&request->answer, MHD_HTTP_SERVICE_UNAVAILABLE, "busy",
+		    "other requests' bodies fill weir-http's --max-buffered; try again later");
+	c->unread = true;
+	return interject(c);
+}
+
+static enum MHD_Result
+serve(struct connection *c)
+{
+	struct request *request = &c->request;
+
+	if (request->answer.status == 0)
+		request_serve(request);
+	if (request->answer.status == 0) {
+		int error = errand_start(request);
+
+		if (error == 0) {
+			enter(c, ERRAND, HANGUP_INTERVAL);
+			MHD_suspend_connection(request->connection);
+			return MHD_YES;
+		}
+		answer_failure(&request->answer, error);
+	}
+	return send_answer(c);
+}
+
+enum MHD_Result
+connection_handle(void *arg, struct MHD_Connection *mhd, const char *path, const char *method, const char *version,
+    const char *data, size_t *len, void **context)
+{
+	struct connection *c = *context;
+
+	(void)arg;
+	(void)mhd;
+	(void)version;
+	switch (c != NULL ? c->phase : CUT) {
+	case HEADERS:
+		return take_headers(c, method, path);
+	case BODY:
+		return *len > 0 ? take_body(c, data, len) : serve(c);
+	case STARVED:
+	case ERRAND:
+		return MHD_YES;
+	case ANSWER:
+		return c->request.answer.status != 0 ? send_answer(c) : MHD_YES;
+	default:
+		return MHD_NO;
+	}
+}
+
+void
+connection_completed(void *arg, struct MHD_Connection *mhd, void **context, enum MHD_RequestTerminationCode why)
+{
+	struct connection *c = *context;
+
+	(void)arg;
+	(void)mhd;
+	(void)why;
+	if (c == NULL)
+		return;
+	if (c->unread)
+		linger_add(c->fd);
+	c->unread = false;
+	request_free(&c->request);
+	if (c->phase != CUT)
+		enter(c, IDLE, settings.idle_timeout);
+}
+
+void
+connection_errand_ended(struct request *request)
+{
+	enter((struct connection *)request, ANSWER, settings.request_timeout);
+	MHD_resume_connection(request->connection);
+}
+
+static void
+feed(struct connection *c)
+{
+	TAILQ_REMOVE(&starved, c, starved_link);
+	c->phase = BODY;
+	MHD_resume_connection(c->request.connection);
+}
+
+bool
+connections_feed(void)
+{
+	if (!body_room_was_made() || TAILQ_EMPTY(&starved))
+		return false;
+	while (!TAILQ_EMPTY(&starved))
+		feed(TAILQ_FIRST(&starved));
+	return true;
+}
+
+/* libmicrohttpd then finds the socket at its end, and closes it. */
+static void
+cut(struct connection *c, bool late)
+{
+	if (c->phase == HEADERS || c->phase == BODY) {
+		char limit[UNITS_TEXT_MAX];
+
+		answer_free(&c->request.answer);
+		if (late)
+			answer_error(&c->request.answer, MHD_HTTP_REQUEST_TIMEOUT, "too_slow",
+			    "the request took over %s to arrive, which is weir-http's --request-timeout",
+			    format_duration(limit, settings.request_timeout));
+		else
+			refuse_while_draining(c);
+		interject(c);
+	}
+	c->phase = CUT;
+	shutdown(c->fd, SHUT_RDWR);
+}
+
+static bool
+hung_up(const struct connection *c)
+{
+	struct pollfd peer = { .fd = c->fd, .events = POLLRDHUP };
+
+	return poll(&peer, 1, 0) > 0;
+}
+
+static void
+sweep(struct connection *c, int64_t now)
+{
+	bool late = now >= c->deadline, out_of_grace = now >= drain_deadline;
+
+	switch (c->phase) {
+	case STARVED:
+		if (now >= c->starved_until)
+			feed(c);
+		break;
+	case ERRAND:
+		if (out_of_grace || (late && hung_up(c)))
+			errand_cancel(&c->request);
+		if (late)
+			c->deadline = now + HANGUP_INTERVAL;
+		break;
+	case ANSWER:
+		if (out_of_grace)
+			c->deadline = MIN(c->deadline, now + LAST_ANSWER_TIME);
+		if (late)
+			cut(c, true);
+		break;
+	case CUT:
+		break;
+	default:
+		if (late || out_of_grace)
+			cut(c, late);
+	}
+}
+
+void
+connections_sweep(int64_t now)
+{
+	struct connection *c;
+
+	TAILQ_FOREACH(c, &all, link)
+		sweep(c, now);
+}
+
+void
+connections_drain(int64_t deadline)
+{
+	drain_deadline = deadline;
+}
+
+size_t
+connections_open(void)
+{
+	return open_count;
+}
+
+bool
+connections_have_requests(void)
+{
+	const struct connection *c;
+
+	TAILQ_FOREACH(c, &all, link)
+		if (c->phase != IDLE && c->phase != CUT)
+			return true;
+	return false;
+}

@@ -1,0 +1,25 @@
+/* handlers.h - what serves each route. All run in the event loop, and either make the answer or set the errand. */
+#ifndef WEIR_HTTP_HANDLERS_H
+#define WEIR_HTTP_HANDLERS_H
+
+#include "client/http/request.h"
+
+/* jobs.c */
+void serve_job(struct request *);
+void serve_batch(struct request *);
+void serve_state(struct request *);
+void serve_result(struct request *);
+void serve_dead(struct request *);
+
+/* figures.c */
+void serve_stats(struct request *);
+void serve_metrics(struct request *);
+void serve_health(struct request *);
+
+/* dashboard.c */
+void serve_page(struct request *);
+void serve_style(struct request *);
+void serve_script(struct request *);
+void serve_icon(struct request *);
+
+#endif

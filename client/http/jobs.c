@@ -1,0 +1,323 @@
+/* jobs.c - submitting jobs, and asking after them. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/common/report.h"
+#include "client/http/broker.h"
+#include "client/http/handlers.h"
+#include "client/http/settings.h"
+
+/* An admit_timeout that waits for nothing, and whose refusal the stats do not count. */
+#define QUIET_TRY INT64_C(1)
+
+#define ID_TEXT_MAX sizeof("\"18446744073709551615\", ")
+#define DEAD_LIST_DEFAULT 100
+#define DEAD_PREVIEW 256 /* bytes of each payload in a list */
+
+static const char *
+payload_of(const struct request *request)
+{
+	return request->body.data != NULL ? request->body.data : "";
+}
+
+static json_t *
+id_json(uint64_t id)
+{
+	return json_sprintf("%" PRIu64, id);
+}
+
+/* Written by hand, since this is the answer that is made tens of thousands of times a second. */
+static void
+answer_ids(struct answer *answer, const char *opening, const uint64_t *ids, size_t n, const char *closing)
+{
+	char *text = malloc(strlen(opening) + n * ID_TEXT_MAX + strlen(closing) + 1), *end;
+
+	if (text == NULL) {
+		answer_failure(answer, -EINPROGRESS);
+		return;
+	}
+	end = stpcpy(text, opening);
+	for (size_t i = 0; i < n; i++)
+		end += sprintf(end, i == 0 ? "\"%" PRIu64 "\"" : ", \"%" PRIu64 "\"", ids[i]);
+	end = stpcpy(end, closing);
+	answer_bytes(answer, MHD_HTTP_OK, TYPE_JSON, text, end - text);
+}
+
+/* The two admit_*() answer only if they succeed. */
+
+static int
+admit_job(struct request *request, const struct weir_job_opts *opts)
+{
+	struct weir_queue *queue;
+	uint64_t id;
+	int error = weir_queue(broker, request->queue, &queue);
+
+	if (error == 0 && (error = weir_submit(queue, payload_of(request), request->body.len, opts, &id)) == 0)
+		answer_ids(&request->answer, "{\"id\": ", &id, 1, "}\n");
+	return error;
+}
+
+static int
+admit_batch(struct request *request, const struct weir_job_opts *opts)
+{
+	const struct split *batch = &request->batch;
+	struct weir_queue *queue;
+	uint64_t *ids;
+	int error = weir_queue(broker, request->queue, &queue);
+
+	if (error < 0)
+		return error;
+	if ((ids = reallocarray(NULL, batch->count, sizeof(*ids))) == NULL)
+		return -ENOMEM;
+	if ((error = weir_submit_batch(queue, batch->elements, batch->count, opts, ids)) == 0)
+		answer_ids(&request->answer, "{\"ids\": [", ids, batch->count, "]}\n");
+	free(ids);
+	return error;
+}
+
+static int
+admit(struct request *request, const struct weir_job_opts *opts)
+{
+	return request->batch.count > 0 ? admit_batch(request, opts) : admit_job(request, opts);
+}
+
+static void
+admit_patiently(struct request *request)
+{
+	int error = admit(request, &request->opts);
+
+	if (error < 0)
+		answer_failure(&request->answer, error);
+}
+
+static bool
+needs_brokerd(const struct request *request)
+{
+	const struct weir_job_opts *opts = &request->opts;
+
+	return opts->key != NULL || opts->delay != 0 || opts->at != 0 || opts->nneeds > 0 ||
+	    !broker_queue_is_ordinary(request->queue);
+}
+
+/* Admits within the event loop when that takes no waiting, as it nearly always does. */
+static void
+submit(struct request *request)
+{
+	if (!needs_brokerd(request)) {
+		struct weir_job_opts opts = request->opts;
+		bool patient = opts.admit_timeout != WEIR_NOWAIT;
+		int error;
+
+		if (patient)
+			opts.admit_timeout = QUIET_TRY;
+		if ((error = admit(request, &opts)) == 0)
+			return;
+		if (error != -EBUSY || !patient) {
+			answer_failure(&request->answer, error);
+			return;
+		}
+	}
+	if (body_charge(&request->body, request->batch.room * (sizeof(struct iovec) + sizeof(uint64_t))))
+		request->errand = admit_patiently;
+	else
+		answer_error(&request->answer, MHD_HTTP_SERVICE_UNAVAILABLE, "busy",
+		    "the requests that wait for admission fill --max-buffered; try again later");
+}
+
+/* For what a wait for request->id has just returned. */
+static void
+answer_outcome(struct request *request, int error, struct weir_result *result)
+{
+	struct answer *answer = &request->answer;
+
+	answer->job = request->id;
+	if (error < 0)
+		answer_json(answer, MHD_HTTP_ACCEPTED, json_pack("{so}", "id", id_json(request->id)));
+	else if (weir_result_outcome(result) == WEIR_DONE) {
+		size_t len;
+		const void *data = weir_result_data(result, &len);
+		char *copy = malloc(len + 1);
+
+		answer_bytes(
+		    answer, MHD_HTTP_OK, "application/octet-stream", copy ? memcpy(copy, data, len) : NULL, len);
+	} else
+		answer_json(answer, MHD_HTTP_UNPROCESSABLE_CONTENT,
+		    json_pack("{ss so so}", "error", weir_state_name(weir_result_outcome(result)), "message",
+			report_text(weir_result_error(result)), "id", id_json(request->id)));
+	weir_result_close(result);
+}
+
+static int64_t
+wait_deadline(const struct request *request)
+{
+	return request->wait > 0 ? weir_now() + request->wait : WEIR_NOWAIT;
+}
+
+static void
+call(struct request *request)
+{
+	struct weir_queue *queue;
+	struct weir_result *result = NULL;
+	int error = weir_queue(broker, request->queue, &queue);
+
+	if (error == 0)
+		error = weir_call_id(queue, payload_of(request), request->body.len, &request->opts,
+		    wait_deadline(request), &request->id, &result);
+	/* Once the job is accepted, no answer may invite the sender to repeat it. */
+	if (request->id != 0)
+		answer_outcome(request, error, result);
+	else
+		answer_failure(&request->answer, error);
+}
+
+void
+serve_job(struct request *request)
+{
+	if (request->wait != 0)
+		request->errand = call;
+	else
+		submit(request);
+}
+
+static enum split_format
+format_of(const struct request *request)
+{
+	static const char *const lined[] = { "application/x-ndjson", "application/ndjson", "application/jsonl",
+		"application/jsonlines", "application/x-jsonlines", NULL };
+	const char *type = request_header(request, MHD_HTTP_HEADER_CONTENT_TYPE);
+	size_t len = type != NULL ? strcspn(type, "; \t") : 0;
+
+	for (const char *const *name = lined; len > 0 && *name != NULL; name++)
+		if (strlen(*name) == len && strncasecmp(type, *name, len) == 0)
+			return SPLIT_LINES;
+	return SPLIT_JSON;
+}
+
+static void
+refuse_batch(struct request *request, int error)
+{
+	const struct split *batch = &request->batch;
+	char remedy[80] = "";
+
+	if (error == -ELOOP)
+		snprintf(remedy, sizeof(remedy), "; --max-depth allows %zu levels", settings.batch.depth);
+	else if (error == -E2BIG)
+		snprintf(remedy, sizeof(remedy), "; --max-elements allows %zu", settings.batch.elements);
+	answer_json(&request->answer, error == -E2BIG ? MHD_HTTP_CONTENT_TOO_LARGE : MHD_HTTP_BAD_REQUEST,
+	    json_pack("{ss so sI sI sI}", "error", error == -E2BIG ? "too_large" : "malformed", "message",
+		json_sprintf("line %zu, column %zu: %s%s", batch->line, batch->column, batch->problem, remedy), "line",
+		(json_int_t)batch->line, "column", (json_int_t)batch->column, "position", (json_int_t)batch->offset));
+}
+
+void
+serve_batch(struct request *request)
+{
+	int error =
+	    split_batch(&request->batch, payload_of(request), request->body.len, format_of(request), &settings.batch);
+
+	if (error == -ENOMEM)
+		answer_failure(&request->answer, error);
+	else if (error < 0)
+		refuse_batch(request, error);
+	else if (request->batch.count == 0)
+		answer_ids(&request->answer, "{\"ids\": [", NULL, 0, "]}\n");
+	else
+		submit(request);
+}
+
+static void
+fetch_state(struct request *request)
+{
+	struct weir_job_info *job;
+	int error = weir_show(broker, request->id, &job);
+
+	if (error < 0) {
+		answer_failure(&request->answer, error);
+		return;
+	}
+	answer_json(&request->answer, MHD_HTTP_OK, report_job_json(job));
+	weir_job_info_close(job);
+}
+
+void
+serve_state(struct request *request)
+{
+	request->errand = fetch_state;
+}
+
+static void
+fetch_result(struct request *request)
+{
+	struct weir_result *result = NULL;
+	/* Asked first, because a wait for a job that ended and left no record would succeed with no result. */
+	int error = weir_result_open(broker, request->id, &result);
+
+	if (error == -EAGAIN && request->wait > 0)
+		error = weir_wait(broker, request->id, wait_deadline(request), &result);
+	if (error == 0 || error == -EAGAIN || error == -ETIMEDOUT || error == -ECANCELED)
+		answer_outcome(request, error, result);
+	else
+		answer_failure(&request->answer, error);
+}
+
+void
+serve_result(struct request *request)
+{
+	request->errand = fetch_result;
+}
+
+struct listing {
+	json_t *jobs;
+	size_t limit;
+};
+
+/* The length of a preview, which does not end inside a UTF-8 character. */
+static size_t
+preview_length(const char *bytes, size_t len)
+{
+	size_t cut = DEAD_PREVIEW;
+
+	if (len <= cut)
+		return len;
+	while (cut > DEAD_PREVIEW - 3 && (bytes[cut] & 0xc0) == 0x80)
+		cut--;
+	return cut;
+}
+
+/* Returns 1 at the first job that is past the limit. */
+static int
+list_job(const struct weir_job_info *job, void *arg)
+{
+	struct listing *listing = arg;
+	json_t *entry;
+
+	if (json_array_size(listing->jobs) == listing->limit)
+		return 1;
+	entry = report_job_json(job);
+	json_object_del(entry, "payload");
+	json_object_del(entry, "payload_base64");
+	report_set_bytes(entry, "preview", job->payload, preview_length(job->payload, job->len));
+	return json_array_append_new(listing->jobs, entry) < 0 ? -ENOMEM : 0;
+}
+
+static void
+fetch_dead(struct request *request)
+{
+	struct listing listing = { json_array(), request->limit != 0 ? request->limit : DEAD_LIST_DEFAULT };
+	int more = weir_list(broker, request->queue[0] != '\0' ? request->queue : NULL, WEIR_DEAD, WEIR_LIST_PAYLOADS,
+	    list_job, &listing);
+
+	if (more < 0)
+		answer_failure(&request->answer, more);
+	else
+		answer_json(&request->answer, MHD_HTTP_OK, json_pack("{sO sb}", "jobs", listing.jobs, "more", more));
+	json_decref(listing.jobs);
+}
+
+void
+serve_dead(struct request *request)
+{
+	request->errand = fetch_dead;
+}

@@ -1,0 +1,192 @@
+/* request.c - the routes, and the checks that a request passes before its body is read. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/http/access.h"
+#include "client/http/broker.h"
+#include "client/http/handlers.h"
+#include "client/http/query.h"
+#include "client/http/request.h"
+#include "client/http/settings.h"
+#include "lib/util/units.h"
+
+#define nitems(array) (sizeof(array) / sizeof((array)[0]))
+
+#define GET "GET, HEAD"
+#define POST "POST"
+
+struct route {
+	const char *methods;
+	const char *path; /* Q stands for a queue's name, and # for a job's id */
+	void (*serve)(struct request *);
+	unsigned parameters; /* 0: any are ignored */
+	bool open;	     /* needs no token, since it shows nothing of the jobs */
+};
+
+static const struct route routes[] = {
+	{ POST, "/v1/queues/Q/batch", serve_batch, QUERY_JOB, false },
+	{ POST, "/v1/queues/Q/jobs", serve_job, QUERY_JOB | QUERY_KEY | QUERY_WAIT, false },
+	{ GET, "/v1/jobs/#", serve_state, 0, false },
+	{ GET, "/v1/jobs/#/result", serve_result, QUERY_WAIT, false },
+	{ GET, "/v1/dead", serve_dead, QUERY_LIST, false },
+	{ GET, "/v1/stats", serve_stats, 0, false },
+	{ GET, "/metrics", serve_metrics, 0, false },
+	{ GET, "/healthz", serve_health, 0, true },
+	{ GET, "/", serve_page, 0, true },
+	{ GET, "/dashboard.css", serve_style, 0, true },
+	{ GET, "/dashboard.js", serve_script, 0, true },
+	{ GET, "/icon.svg", serve_icon, 0, true },
+};
+
+/* The part of a path that stands for a route's Q or #. */
+struct variable {
+	char kind;
+	const char *text;
+	size_t len;
+};
+
+static bool
+matches(const char *pattern, const char *path, struct variable *variable)
+{
+	variable->kind = '\0';
+	for (; *pattern != '\0'; pattern++) {
+		if (*pattern == 'Q' || *pattern == '#') {
+			*variable = (struct variable){ *pattern, path, strcspn(path, "/") };
+			path += variable->len;
+		} else if (*pattern != *path++)
+			return false;
+	}
+	return *path == '\0' || strcmp(path, "/") == 0;
+}
+
+static bool
+allows(const struct route *route, const char *method)
+{
+	if (route->methods[0] == 'P')
+		return strcmp(method, MHD_HTTP_METHOD_POST) == 0;
+	return strcmp(method, MHD_HTTP_METHOD_GET) == 0 || strcmp(method, MHD_HTTP_METHOD_HEAD) == 0;
+}
+
+static bool
+read_id(struct request *request, const char *text, size_t len)
+{
+	char *digits = strndup(text, len);
+	int error = digits != NULL ? parse_number(digits, 0, UINT64_MAX, &request->id) : -1;
+
+	free(digits);
+	if (error < 0)
+		answer_error(&request->answer, MHD_HTTP_BAD_REQUEST, "malformed",
+		    "a job's id is the decimal number that its submit was answered with");
+	return error == 0;
+}
+
+static bool
+read_variable(struct request *request, const struct variable *variable)
+{
+	if (variable->kind == 'Q')
+		return query_set_queue(request, variable->text, variable->len);
+	return variable->kind != '#' || read_id(request, variable->text, variable->len);
+}
+
+/* What Content-Length announces. libmicrohttpd has checked its syntax. */
+static bool
+announced_length(const struct request *request, uint64_t *len)
+{
+	const char *value = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
+
+	if (value == NULL || request_header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING) != NULL)
+		return false;
+	*len = strtoull(value, NULL, 10);
+	return true;
+}
+
+bool
+request_has_body(const struct request *request)
+{
+	uint64_t len;
+
+	if (announced_length(request, &len))
+		return len > 0;
+	return request_header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING) != NULL;
+}
+
+static size_t
+body_limit(const struct request *request)
+{
+	const struct weir_stats *stats = request->route->serve == serve_job ? broker_survey() : NULL;
+
+	return stats != NULL && stats->max_payload < settings.max_body ? stats->max_payload : settings.max_body;
+}
+
+void
+request_refuse_size(struct request *request)
+{
+	size_t limit = body_limit(request);
+
+	answer_error(&request->answer, MHD_HTTP_CONTENT_TOO_LARGE, "too_large",
+	    "the body is over %zu bytes; send less at once, or raise %s", limit,
+	    limit < settings.max_body ? "the broker's max_payload" : "weir-http's --max-body");
+}
+
+static void
+expect_body(struct request *request)
+{
+	const char *coding = request_header(request, MHD_HTTP_HEADER_CONTENT_ENCODING);
+	const char *framing = request_header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING);
+	uint64_t len;
+
+	request->body.limit = body_limit(request);
+	if (coding != NULL && strcasecmp(coding, "identity") != 0)
+		answer_error(&request->answer, MHD_HTTP_UNSUPPORTED_MEDIA_TYPE, "encoded",
+		    "Content-Encoding is not undone here; send the body uncompressed");
+	else if (framing != NULL && strcasecmp(framing, "chunked") != 0)
+		answer_error(&request->answer, MHD_HTTP_BAD_REQUEST, "malformed",
+		    "the only Transfer-Encoding understood is chunked");
+	else if (announced_length(request, &len)) {
+		if (len > request->body.limit)
+			request_refuse_size(request);
+		request->body.limit = len;
+	}
+}
+
+void
+request_begin(struct request *request, const char *method, const char *path)
+{
+	const struct route *route = routes;
+	struct variable variable = { 0 };
+
+	while (route < routes + nitems(routes) && !matches(route->path, path, &variable))
+		route++;
+	if (route == routes + nitems(routes)) {
+		answer_error(&request->answer, MHD_HTTP_NOT_FOUND, "no_such_route",
+		    "nothing is at this path; jobs go to /v1/queues/QUEUE/jobs or /v1/queues/QUEUE/batch");
+		return;
+	}
+	request->route = route;
+	request->opts.size = sizeof(request->opts);
+	if (!route->open && !access_check(request))
+		return;
+	if (!allows(route, method)) {
+		request->answer.allow = route->methods;
+		answer_error(&request->answer, MHD_HTTP_METHOD_NOT_ALLOWED, "wrong_method", "this path takes %s",
+		    route->methods);
+	} else if (read_variable(request, &variable) && query_parse(request, route->parameters))
+		expect_body(request);
+}
+
+void
+request_serve(struct request *request)
+{
+	request->route->serve(request);
+}
+
+void
+request_free(struct request *request)
+{
+	free((void *)request->opts.key);
+	free((void *)request->opts.needs);
+	body_free(&request->body);
+	split_free(&request->batch);
+	answer_free(&request->answer);
+	*request = (struct request){ .connection = request->connection };
+}

@@ -1,0 +1,55 @@
+/*
+ * request.h - one request, from its headers to its answer.
+ *
+ * It belongs to the event loop, except while its errand runs: then that coroutine alone touches it, but for `context`.
+ */
+#ifndef WEIR_HTTP_REQUEST_H
+#define WEIR_HTTP_REQUEST_H
+
+#include <weir/client.h>
+
+#include "client/http/answer.h"
+#include "client/http/body.h"
+#include "client/http/split.h"
+
+struct route;
+struct weir_context;
+
+struct request {
+	struct MHD_Connection *connection;
+	const struct route *route;
+
+	/* From the path, the query and the headers. */
+	char queue[WEIR_NAME_MAX + 1];
+	uint64_t id;
+	struct weir_job_opts opts; /* owns its key and needs */
+	int64_t wait;		   /* for the outcome; 0: do not */
+	size_t limit;		   /* on the length of a list */
+
+	struct body body;
+	struct split batch;
+
+	/* What is left to do, if that may have to wait. It runs in a coroutine, and makes the answer. */
+	void (*errand)(struct request *);
+	struct weir_context *context; /* the errand's */
+
+	struct answer answer;
+};
+
+static inline const char *
+request_header(const struct request *request, const char *name)
+{
+	return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+}
+
+/* With the headers in: finds the route and the body's limit, or makes the answer if the request is refused. */
+void request_begin(struct request *, const char *method, const char *path);
+
+/* With the body in: makes the answer or sets the errand. */
+void request_serve(struct request *);
+
+bool request_has_body(const struct request *);
+void request_refuse_size(struct request *);
+void request_free(struct request *);
+
+#endif
