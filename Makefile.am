@@ -19,7 +19,7 @@ BUILT_SOURCES =
 TESTS =
 PHONY =
 CLEANFILES = $(pkgconfig_DATA) $(EXTRA_PROGRAMS)
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE bootstrap
 
 SUFFIXES = .pc.in .pc
 .pc.in.pc:

@@ -18,6 +18,7 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warni
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 
 PKG_CHECK_MODULES([BSD], [libbsd])
+PKG_CHECK_MODULES([MD], [libmd])
 PKG_CHECK_MODULES([SQLITE], [sqlite3])
 PKG_CHECK_MODULES([EVENT], [libevent_core])
 PKG_CHECK_MODULES([INIH], [inih])
