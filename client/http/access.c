@@ -63,7 +63,7 @@ bears_token(const char *authorization)
 	return strcspn(authorization, SPACE) == token_len && gnutls_memcmp(authorization, token, token_len) == 0;
 }
 
-/* A proxy may rewrite Host, so the browser's own verdict comes first. Only HTTPS and loopback pages get to see it. */
+/* A proxy may rewrite Host, so the browser's own verdict comes first. Only HTTPS and loopback are sent it. */
 static bool
 from_own_page(const struct request *request, const char *origin, const char *host)
 {
@@ -76,7 +76,7 @@ from_own_page(const struct request *request, const char *origin, const char *hos
 }
 
 static bool
-from_other_page(const struct request *request, const char *origin, const char *host)
+from_other_page(const struct request *request, bool submits, const char *origin, const char *host)
 {
 	const char *site, *mode;
 
@@ -84,10 +84,11 @@ from_other_page(const struct request *request, const char *origin, const char *h
 		return !from_own_page(request, origin, host);
 	if ((site = request_header(request, "Sec-Fetch-Site")) == NULL)
 		return false;
-	/* Following a link is the operator's own doing, and submits nothing. */
+	if (strcmp(site, "same-origin") == 0 || strcmp(site, "none") == 0)
+		return false;
+	/* A link may be followed from anywhere: the page that has it sees nothing of the answer. */
 	mode = request_header(request, "Sec-Fetch-Mode");
-	return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0 &&
-	    (mode == NULL || strcmp(mode, "navigate") != 0);
+	return submits || mode == NULL || strcmp(mode, "navigate") != 0;
 }
 
 static bool
@@ -112,14 +113,14 @@ trusted_host(const char *host)
 }
 
 bool
-access_check(struct request *request)
+access_check(struct request *request, bool submits)
 {
 	const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
 	const char *origin = request_header(request, MHD_HTTP_HEADER_ORIGIN);
 	/* Under --no-auth, programs on other hosts call this one by names that it cannot know. */
 	bool name_matters = token == NULL && (on_loopback || origin != NULL || settings.nhosts > 0);
 
-	if (from_other_page(request, origin, host))
+	if (from_other_page(request, submits, origin, host))
 		answer_error(&request->answer, MHD_HTTP_FORBIDDEN, "forbidden",
 		    "web pages from other origins may not use this server; send the request from a program");
 	else if (name_matters && host != NULL && !trusted_host(host))

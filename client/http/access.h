@@ -8,6 +8,6 @@
 void access_setup(bool loopback);
 
 /* Returns false once it has made the answer that refuses the request. */
-bool access_check(struct request *);
+bool access_check(struct request *, bool submits);
 
 #endif

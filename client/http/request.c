@@ -154,6 +154,7 @@ request_begin(struct request *request, const char *method, const char *path)
 {
 	const struct route *route = routes;
 	struct variable variable = { 0 };
+	bool is_post = strcmp(method, MHD_HTTP_METHOD_POST) == 0;
 
 	while (route < routes + nitems(routes) && !matches(route->path, path, &variable))
 		route++;
@@ -164,7 +165,7 @@ request_begin(struct request *request, const char *method, const char *path)
 	}
 	request->route = route;
 	request->opts.size = sizeof(request->opts);
-	if (!route->open && !access_check(request))
+	if (!route->open && !access_check(request, is_post))
 		return;
 	if (!allows(route, method)) {
 		request->answer.allow = route->methods;
