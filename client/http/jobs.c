@@ -9,9 +9,6 @@
 #include "client/http/handlers.h"
 #include "client/http/settings.h"
 
-/* An admit_timeout that waits for nothing, and whose refusal the stats do not count. */
-#define QUIET_TRY INT64_C(1)
-
 #define ID_TEXT_MAX sizeof("\"18446744073709551615\", ")
 #define DEAD_LIST_DEFAULT 100
 #define DEAD_PREVIEW 256 /* bytes of each payload in a list */
@@ -111,7 +108,7 @@ submit(struct request *request)
 		int error;
 
 		if (patient)
-			opts.admit_timeout = QUIET_TRY;
+			opts.admit_timeout = WEIR_ADMIT_PROBE;
 		if ((error = admit(request, &opts)) == 0)
 			return;
 		if (error != -EBUSY || !patient) {
