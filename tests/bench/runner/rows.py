@@ -90,6 +90,10 @@ def python(route: str) -> Figure:
     return Figure(script(f"python_queues.py {route}"))
 
 
+def http(seconds: int, metric: str = "rate") -> Figure:
+    return Figure(script(f"http_load.py {seconds}", "wrk"), metric)
+
+
 ONE, BATCH, LARGE = "-p1 -w1", "-b128", "-s65536"
 
 SECTIONS = [
@@ -150,6 +154,20 @@ SECTIONS = [
         "commands",
         "2,000 commands in 2 slots, by weir run",
         [Row("xargs", "xargs", commands("weir"), commands("xargs"), at_most=1.1)],
+    ),
+    Section(
+        "http",
+        "POSTed batches of one, under wrk",
+        [Row("go", "Go net/http", http(2), Figure(built("gopeers http", "wrk")), at_least=1.5)],
+    ),
+    Section(
+        "http-minute",
+        "The same for a minute",
+        [
+            Row("requests", "requests", http(60, "minute"), at_least=1_000_000),
+            Row("memory", "weir-http's peak memory", http(60, "memory"), at_most=64),
+        ],
+        once=True,
     ),
     Section(
         "python",
