@@ -38,6 +38,9 @@ bool job_view(const struct segment *, uint32_t index, struct job_view *);
 bool job_view_is_current(const struct segment *, const struct job_view *);
 uint32_t slots_used(const struct segment *); /* no slot at or past it has been */
 uint64_t greatest_generation(const struct segment *);
+uint64_t broker_first_generation(const struct segment *);
+/* True if the ticket, which is of this segment's generations, has been used and its job is over. */
+bool broker_has_ended(const struct segment *, uint64_t ticket);
 
 /*
  * Starting. Takes the entry BROKER, or gives -EADDRINUSE if a live brokerd has it. Then recovers from the death of
@@ -82,6 +85,7 @@ struct job_spec {
 };
 int broker_fill(struct segment *, const struct job_spec *, uint32_t *index, uint64_t *id, enum weir_refusal *);
 void broker_publish(struct segment *, uint32_t index, uint64_t flags); /* WATCHED, ALONE */
+void broker_publish_held(struct segment *, uint32_t index, uint64_t flags, int64_t due); /* as REASON_RETRYING */
 void broker_discard(struct segment *, uint32_t index);
 /* Keeps producers from new permits until then, so that they cannot starve due jobs. A few milliseconds; 0 ends it. */
 void broker_reserve_permits(struct segment *, int64_t until);

@@ -161,6 +161,20 @@ broker_publish(struct segment *seg, uint32_t index, uint64_t flags)
 }
 
 void
+broker_publish_held(struct segment *seg, uint32_t index, uint64_t flags, int64_t due)
+{
+	struct slot *slot = &seg->slots[index];
+	uint64_t state = atomic_load(&slot->state);
+
+	slot_clear_reply(slot);
+	slot->ready_at = clock_now();
+	slot->tail.due = due;
+	flags &= WATCHED | ALONE;
+	while (phase_of(state) == FILLING && !slot_move(slot, &state, state_as(state, HELD, REASON_RETRYING) | flags))
+		continue;
+}
+
+void
 broker_discard(struct segment *seg, uint32_t index)
 {
 	permit_return(seg, ticket_of(atomic_load(&seg->slots[index].state), index));

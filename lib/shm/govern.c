@@ -32,6 +32,23 @@ greatest_generation(const struct segment *seg)
 	return greatest;
 }
 
+uint64_t
+broker_first_generation(const struct segment *seg)
+{
+	return seg->header->first_generation;
+}
+
+bool
+broker_has_ended(const struct segment *seg, uint64_t ticket)
+{
+	uint64_t state;
+
+	if (TICKET_INDEX(ticket) >= seg->geometry.max_cap)
+		return false;
+	state = atomic_load(&seg->slots[TICKET_INDEX(ticket)].state);
+	return generation_of(state) + (phase_of(state) == ANSWERED) > TICKET_GENERATION(ticket);
+}
+
 /* While brokerd watches timeouts by the clock, it need not hear of each job that has one. */
 static bool
 needs_broker(struct segment *seg)
