@@ -1,0 +1,56 @@
+/* config.h - weir.conf(5). Reading one changes nothing else. */
+#ifndef WEIR_BROKERD_CONFIG_H
+#define WEIR_BROKERD_CONFIG_H
+
+#include "brokerd/words.h"
+#include "lib/shm/broker.h"
+#include "lib/util/ini.h"
+
+enum { POOLS_MAX = 256 };
+
+struct backoff {
+	int64_t first, longest;
+};
+
+/* How each section begins. */
+struct section {
+	char name[WEIR_NAME_MAX + 1];
+	int line;
+	int lines[12]; /* where each of its keys was set, or 0 */
+};
+
+struct queue_config {
+	struct section section;
+	struct queue_settings settings;
+	struct backoff backoff;
+};
+
+struct pool_config {
+	struct section section;
+	struct words command, environment, queues;
+	char *user, *directory; /* or NULL */
+	uint32_t min, max;
+	int64_t stop_timeout, idle_timeout;
+};
+
+struct config {
+	struct section section;
+	struct geometry geometry;
+	uint32_t cap, backlog, dead_max;
+	int64_t keep_for;
+	gid_t group; /* (gid_t)-1: none */
+	struct queue_config *queues;
+	struct pool_config *pools;
+	size_t nqueues, npools;
+};
+
+/* A NULL path or stream gives the defaults. `cap`, unless 0, overrides the file's. Errors are as from ini_read(). */
+int config_read(struct config **, const char *path, uint32_t cap, char error[INI_ERROR_MAX]);
+int config_read_stream(struct config **, FILE *, const char *file, uint32_t cap, char error[INI_ERROR_MAX]);
+void config_free(struct config *);
+
+/* A queue with no section has the defaults, and section.line 0. */
+const struct queue_config *config_queue(const struct config *, const char *name);
+const struct pool_config *config_pool(const struct config *, const char *name); /* or NULL */
+
+#endif

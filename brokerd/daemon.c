@@ -1,0 +1,115 @@
+#include <ctype.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sysexits.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "brokerd/daemon.h"
+
+struct daemon brokerd;
+
+static bool with_times;
+
+void
+log_with_times(void)
+{
+	with_times = true;
+}
+
+static void __attribute__((format(printf, 1, 0))) log_line(const char *format, va_list args)
+{
+	char line[1024], stamp[32] = "";
+	time_t now = time(NULL);
+	struct tm local;
+
+	vsnprintf(line, sizeof(line), format, args);
+	for (char *p = line; *p != '\0'; p++)
+		if (iscntrl((unsigned char)*p))
+			*p = '?';
+	if (with_times)
+		strftime(stamp, sizeof(stamp), "%FT%T%z ", localtime_r(&now, &local));
+	fprintf(stderr, "%sbrokerd: %s\n", stamp, line);
+}
+
+void
+say(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	log_line(format, args);
+	va_end(args);
+}
+
+void
+die(int status, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	log_line(format, args);
+	va_end(args);
+	_exit(status);
+}
+
+int
+exit_status(int error)
+{
+	switch (-error) {
+	case EACCES:
+	case EPERM:
+		return EX_NOPERM;
+	case ENOSPC:
+	case EDQUOT:
+	case EROFS:
+	case ENOENT:
+	case ENOTDIR:
+		return EX_CANTCREAT;
+	case EPROTO:
+		return EX_PROTOCOL;
+	case EBADMSG:
+		return EX_DATAERR;
+	case EIO:
+		return EX_IOERR;
+	default:
+		return EX_OSERR;
+	}
+}
+
+void *
+must(void *allocated)
+{
+	if (allocated == NULL)
+		die(EX_OSERR, "out of memory; no job is lost, and the next brokerd goes on from here");
+	return allocated;
+}
+
+struct event *
+on_readable(int fd, event_callback_fn fn, void *arg)
+{
+	struct event *event = must(event_new(brokerd.events, fd, EV_READ | EV_PERSIST, fn, arg));
+
+	if (event_add(event, NULL) != 0)
+		die(EX_OSERR, "cannot watch a descriptor: %m");
+	return event;
+}
+
+void
+numbers_add(struct numbers *list, uint64_t number)
+{
+	if (list->n == list->room) {
+		list->room = MAX(2 * list->room, 64);
+		list->at = must(reallocarray(list->at, list->room, sizeof(*list->at)));
+	}
+	list->at[list->n++] = number;
+}
+
+void
+numbers_free(struct numbers *list)
+{
+	free(list->at);
+	*list = (struct numbers){ 0 };
+}

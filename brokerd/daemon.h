@@ -1,0 +1,64 @@
+/*
+ * daemon.h - what every part of brokerd shares.
+ *
+ * brokerd is sequential. Its event loop only gathers requests and notes; then a turn (loop.c) lets each part do what is
+ * due and say when it next wants to. A part finishes its transaction, and acts on the result, before the next begins.
+ *
+ * It may be killed between any two steps, so it keeps nothing that the segment and the store do not tell again:
+ *	admitting	fill the slot, commit the row, publish the slot. A row with no slot is loaded at the next start.
+ *	ending		commit the outcome, then free the slot. A held slot is looked at again at the next start.
+ */
+#ifndef WEIR_BROKERD_DAEMON_H
+#define WEIR_BROKERD_DAEMON_H
+
+#include <sys/param.h>
+
+#include <event2/event.h>
+
+#include "brokerd/config.h"
+#include "lib/shm/broker.h"
+#include "lib/shm/clock.h"
+#include "lib/shm/step.h"
+
+#define ALREADY_RUNNING "a brokerd is already running as %s; stop it with `weir stop`, or choose another name with -b"
+
+struct daemon {
+	struct address address;
+	const char *config_path; /* or NULL */
+	const char *state_path;
+	uint32_t cap_option; /* --cap, or 0 */
+	struct config *config;
+	struct event_base *events;
+	struct segment *segment;
+	bool draining;	    /* the gate is closed, and the segment's jobs are about to be saved */
+	bool link_in_doubt; /* someone may have removed the segment's file */
+};
+
+extern struct daemon brokerd;
+
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void die(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void log_with_times(void);
+int exit_status(int error);
+
+/* Returns its argument. Out of memory, brokerd exits, which loses no more than kill -9 does: nothing. */
+void *must(void *allocated) __attribute__((returns_nonnull));
+
+/* Calls fn whenever fd is readable. */
+struct event *on_readable(int fd, event_callback_fn fn, void *arg);
+
+/* A list of ids or indexes that grows. */
+struct numbers {
+	uint64_t *at;
+	size_t n, room;
+};
+void numbers_add(struct numbers *, uint64_t);
+void numbers_free(struct numbers *);
+
+static inline int64_t
+earlier(int64_t a, int64_t b)
+{
+	return MIN(a, b);
+}
+
+#endif

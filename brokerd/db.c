@@ -1,0 +1,343 @@
+#include <sys/stat.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "brokerd/daemon.h"
+#include "brokerd/db.h"
+#include "brokerd/schema.h"
+
+#define CHECKED_AT_START (256 << 20) /* a larger file would make the start too slow; `weir check` reads it all */
+#define LEFT_UNTOUCHED "it is left untouched: restore it from a backup, or move the folder away to start afresh"
+
+enum { CACHE_SIZE = 251, SPARE_PAGES = 256 };
+
+static struct {
+	sqlite3 *handle;
+	char *path;
+	struct cached {
+		const char *sql;
+		sqlite3_stmt *statement;
+	} cache[CACHE_SIZE];
+	enum durability durability;
+	int error;	     /* of this transaction */
+	bool damaged;	     /* once it is, nothing more is written */
+	int64_t quiet_until; /* no failure is logged before this */
+	char fault[512];
+} db;
+
+static void
+fail(int code)
+{
+	int cause = sqlite3_system_errno(db.handle);
+	const char *remedy = "check the disk";
+
+	if (db.error != 0)
+		return;
+	db.error = -EIO;
+	if ((code & 0xff) == SQLITE_NOMEM)
+		must(NULL);
+	if ((code & 0xff) == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
+		db.damaged = true;
+		sqlite3_db_config(db.handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+		remedy = LEFT_UNTOUCHED;
+	} else if (code == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT || cause == EFBIG) {
+		db.error = -ENOSPC;
+		remedy = "make room on that disk";
+	}
+	snprintf(db.fault, sizeof(db.fault), "the store %s %s: %s; %s", db.path, db.damaged ? "is damaged" : "failed",
+	    sqlite3_errmsg(db.handle), remedy);
+}
+
+bool
+db_failed(void)
+{
+	return db.error != 0;
+}
+
+const char *
+db_fault(void)
+{
+	return db.fault;
+}
+
+static void
+execute(const char *script)
+{
+	int code;
+
+	if (db.error == 0 && (code = sqlite3_exec(db.handle, script, NULL, NULL, NULL)) != SQLITE_OK)
+		fail(code);
+}
+
+static sqlite3_stmt *
+prepared(const char *sql)
+{
+	struct cached *entry = &db.cache[(uintptr_t)sql % CACHE_SIZE];
+	int code;
+
+	while (entry->sql != sql && entry->sql != NULL)
+		entry = entry == db.cache ? &db.cache[CACHE_SIZE - 1] : entry - 1;
+	if (entry->sql == sql) {
+		sqlite3_reset(entry->statement);
+		return entry->statement;
+	}
+	code = sqlite3_prepare_v3(db.handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &entry->statement, NULL);
+	if (code == SQLITE_OK)
+		entry->sql = sql;
+	else
+		fail(code);
+	return entry->statement;
+}
+
+static int
+bind_value(sqlite3_stmt *statement, int i, const struct db_value *value)
+{
+	switch (value->type) {
+	case SQLITE_INTEGER:
+		return sqlite3_bind_int64(statement, i, value->number);
+	case SQLITE_TEXT:
+		return sqlite3_bind_text(statement, i, value->bytes, -1, SQLITE_STATIC);
+	case SQLITE_BLOB:
+		return sqlite3_bind_blob64(
+		    statement, i, value->number != 0 ? value->bytes : "", value->number, SQLITE_STATIC);
+	default:
+		return sqlite3_bind_null(statement, i);
+	}
+}
+
+sqlite3_stmt *
+db_query(const char *sql, const struct db_value *values)
+{
+	sqlite3_stmt *statement = db.error == 0 ? prepared(sql) : NULL;
+	int code;
+
+	if (statement != NULL && db.damaged && !sqlite3_stmt_readonly(statement))
+		db.error = -EIO;
+	for (int i = 0; db.error == 0 && values != NULL && values[i].type != 0; i++)
+		if ((code = bind_value(statement, i + 1, &values[i])) != SQLITE_OK)
+			fail(code);
+	return statement;
+}
+
+bool
+db_step(sqlite3_stmt *statement)
+{
+	int code;
+
+	if (db.error != 0)
+		return false;
+	if ((code = sqlite3_step(statement)) != SQLITE_ROW && code != SQLITE_DONE)
+		fail(code);
+	return code == SQLITE_ROW;
+}
+
+int
+db_run(const char *sql, const struct db_value *values)
+{
+	sqlite3_stmt *statement = db_query(sql, values);
+
+	while (db_step(statement))
+		continue;
+	return db.error == 0 ? sqlite3_changes(db.handle) : 0;
+}
+
+int64_t
+db_number(const char *sql, const struct db_value *values, int64_t if_none)
+{
+	sqlite3_stmt *statement = db_query(sql, values);
+	int64_t number = if_none;
+
+	if (db_step(statement) && sqlite3_column_type(statement, 0) != SQLITE_NULL)
+		number = sqlite3_column_int64(statement, 0);
+	sqlite3_reset(statement);
+	return number;
+}
+
+const char *
+db_text(sqlite3_stmt *statement, int column)
+{
+	const unsigned char *text = sqlite3_column_text(statement, column);
+
+	return text != NULL ? (const char *)text : "";
+}
+
+void
+db_begin(enum durability durability)
+{
+	db.error = 0;
+	if (durability != db.durability)
+		execute(durability == SYNCED ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
+	if (db.error == 0)
+		db.durability = durability;
+	db_run("BEGIN", NULL);
+}
+
+static void
+reset_statements(void)
+{
+	for (sqlite3_stmt *s = sqlite3_next_stmt(db.handle, NULL); s != NULL; s = sqlite3_next_stmt(db.handle, s))
+		if (sqlite3_stmt_busy(s))
+			sqlite3_reset(s);
+}
+
+/* A commit whose sync failed lies whole in the log, where a recovery would find it. Any other commit overwrites it. */
+static void
+spoil_failed_commit(void)
+{
+	db.durability = UNSYNCED;
+	sqlite3_exec(db.handle, "PRAGMA synchronous = NORMAL; REPLACE INTO setting VALUES ('spoiler', random())", NULL,
+	    NULL, NULL);
+}
+
+int
+db_end(void)
+{
+	bool committing = db.error == 0;
+
+	reset_statements();
+	db_run("COMMIT", NULL);
+	if (db.error == 0)
+		return 0;
+	reset_statements();
+	if (!sqlite3_get_autocommit(db.handle))
+		sqlite3_exec(db.handle, "ROLLBACK", NULL, NULL, NULL);
+	if (committing && db.durability == SYNCED && !db.damaged)
+		spoil_failed_commit();
+	if (clock_now() >= db.quiet_until) {
+		say("%s", db.fault);
+		db.quiet_until = clock_now() + 10 * WEIR_SEC;
+	}
+	return db.error;
+}
+
+void
+db_forget_cache(void)
+{
+	sqlite3_db_release_memory(db.handle);
+}
+
+bool
+db_shrink(void)
+{
+	int64_t spare, pages;
+	bool loose;
+
+	db_begin(UNSYNCED);
+	spare = db_number("PRAGMA freelist_count", NULL, 0);
+	pages = db_number("PRAGMA page_count", NULL, 0);
+	if ((loose = spare > SPARE_PAGES && spare > pages / 4))
+		db_run("PRAGMA incremental_vacuum(256)", NULL);
+	if (db_end() != 0 || !loose)
+		return false;
+	if (spare - 256 > MAX(SPARE_PAGES, (pages - 256) / 4))
+		return true;
+	/* The file is cut only by a checkpoint. */
+	sqlite3_wal_checkpoint(db.handle, NULL);
+	return false;
+}
+
+static _Noreturn void
+give_up(int status, bool had_log)
+{
+	/* Closing would move an old log into the file, and otherwise only removes the empty one that opening made. */
+	sqlite3_db_config(db.handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log, NULL);
+	db_close();
+	die(status, "%s", db.fault);
+}
+
+/* Returns the file's format, if it is a sound store that this brokerd can read. Writes nothing. */
+static int
+examine(bool had_log)
+{
+	int64_t format = db_number("PRAGMA user_version", NULL, 0);
+	int64_t application = db_number("PRAGMA application_id", NULL, 0);
+	int64_t tables = db_number("SELECT count(*) FROM sqlite_schema", NULL, 0);
+	const char *flaw = NULL;
+	sqlite3_stmt *check;
+	struct stat st;
+
+	if (db.error == 0 && format > store_format) {
+		snprintf(db.fault, sizeof(db.fault),
+		    "the store %s is from a newer version: it has format %jd, and this brokerd reads up to %d; "
+		    "it is left untouched: upgrade brokerd",
+		    db.path, (intmax_t)format, store_format);
+		give_up(EX_PROTOCOL, had_log);
+	}
+	if (format == 0 ? tables != 0 : format < 0 || application != STORE_APPLICATION_ID)
+		flaw = "it is not a Weir store";
+	else if (stat(db.path, &st) == 0 && st.st_size <= CHECKED_AT_START &&
+	    db_step(check = db_query("PRAGMA quick_check(1)", NULL)) && strcmp(db_text(check, 0), "ok") != 0)
+		flaw = db_text(check, 0);
+	if (db.error != 0)
+		give_up(db.damaged ? EX_DATAERR : exit_status(db.error), had_log);
+	if (flaw != NULL) {
+		snprintf(db.fault, sizeof(db.fault), "the store %s is damaged: %.160s; " LEFT_UNTOUCHED, db.path, flaw);
+		give_up(EX_DATAERR, had_log);
+	}
+	reset_statements();
+	return (int)format;
+}
+
+static void
+migrate(int format)
+{
+	char stamp[96];
+
+	snprintf(stamp, sizeof(stamp), "PRAGMA application_id = %d; PRAGMA user_version = %d", STORE_APPLICATION_ID,
+	    store_format);
+	execute("BEGIN");
+	while (format < store_format)
+		execute(migrations[format++]);
+	execute(stamp);
+	execute("COMMIT");
+}
+
+void
+db_open(const char *path)
+{
+	char log[PATH_MAX + 8];
+	int fd, code, format;
+	bool had_log;
+
+	/* SQLite would let others read the file, and gives its log the same mode. */
+	if ((fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600)) < 0)
+		die(exit_status(-errno), "cannot open the store %s: %m; choose another folder with --state", path);
+	close(fd);
+	snprintf(log, sizeof(log), "%s-wal", path);
+	had_log = access(log, F_OK) == 0;
+	db.path = must(strdup(path));
+	sqlite3_config(SQLITE_CONFIG_SINGLETHREAD);
+	sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+	if ((code = sqlite3_open_v2(path, &db.handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_EXRESCODE, NULL)) !=
+	    SQLITE_OK)
+		fail(code);
+	/* Held for good, the lock costs no system call at each transaction, and the log needs no shared index. */
+	execute("PRAGMA locking_mode = EXCLUSIVE");
+	format = examine(had_log);
+	if (format == 0)
+		execute("PRAGMA auto_vacuum = INCREMENTAL");
+	/* The log is left at its usual size, since syncing a file that has not grown costs far less. */
+	execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;"
+		"PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = OFF");
+	db.durability = SYNCED;
+	if (format < store_format)
+		migrate(format);
+	if (db.error != 0)
+		give_up(exit_status(db.error), true);
+}
+
+void
+db_close(void)
+{
+	for (size_t i = 0; i < CACHE_SIZE; i++) {
+		sqlite3_finalize(db.cache[i].statement);
+		db.cache[i] = (struct cached){ 0 };
+	}
+	sqlite3_close(db.handle);
+	db.handle = NULL;
+}

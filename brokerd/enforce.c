@@ -1,0 +1,67 @@
+#include <inttypes.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "brokerd/enforce.h"
+#include "brokerd/process.h"
+#include "brokerd/seats.h"
+
+#define TIMEOUT_TICK (100 * WEIR_MSEC)
+
+static void
+kill_worker(const struct job_view *job, const char *ignored)
+{
+	struct last_words *words = seat_last_words(job);
+	struct worker_view worker;
+	struct job_view again;
+	int process;
+
+	if (!broker_worker(brokerd.segment, job, &worker) || worker.supervises)
+		return;
+	/* Any client can write a pid into the segment, so the kernel must agree that this one is attached. */
+	process = worker.same_namespace ? process_open_if_mapping(worker.pid, brokerd.segment) : -1;
+	if (job_view(brokerd.segment, job->index, &again) && again.state == job->state &&
+	    again.deadline == job->deadline) {
+		if (!words->killed)
+			say("job %" PRIu64 " of queue %s has ignored its %s; killing its worker, pid %d", job->id,
+			    ledger_at(job->queue)->name, ignored, worker.pid);
+		words->killed = true;
+		broker_doom(brokerd.segment, job);
+		if (process >= 0)
+			process_signal(process, SIGKILL);
+	}
+	if (process >= 0)
+		close(process);
+}
+
+static void
+on_overdue(const struct job_view *job, void *arg)
+{
+	(void)arg;
+	kill_worker(job, "timeout");
+}
+
+int64_t
+enforce_timeouts(int64_t now)
+{
+	static int64_t next;
+	static bool watching;
+
+	if (watching && now < next)
+		return next;
+	watching = broker_overdue(brokerd.segment, now, on_overdue, NULL);
+	return watching ? (next = now + TIMEOUT_TICK) : WEIR_NEVER;
+}
+
+void
+enforce_cancel_later(const struct job_view *job)
+{
+	seat_set_alarm(job->index, deadline_after(clock_now(), ledger_at(job->queue)->config->settings.kill_after));
+}
+
+void
+enforce_cancel(const struct job_view *job)
+{
+	if (job->phase == RUNNING && (job->state & CANCEL))
+		kill_worker(job, "cancel");
+}

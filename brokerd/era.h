@@ -1,0 +1,36 @@
+/*
+ * era.h - which ids have been issued, and which never will be again.
+ *
+ * An era is the life of one segment. It leases a range of generations from the store, with a sync, before any is used:
+ * slots count through that range, and so do the numbers of the jobs that start life in the store. An era that ends in
+ * an orderly stop gives back what it did not use; one whose segment is lost does not.
+ */
+#ifndef WEIR_BROKERD_ERA_H
+#define WEIR_BROKERD_ERA_H
+
+#include "lib/shm/segment.h"
+
+enum id_history {
+	ID_UNISSUED,
+	ID_ISSUED,
+	ID_MAYBE_LOST, /* with its segment */
+};
+
+/* All but era_renew() belong within a transaction. */
+void era_load(void);
+bool era_owns(const struct segment *); /* it is the latest era's */
+bool era_is_open(void);
+/* Fills in the plan's identity and generations. True if the last era was still open, and so is lost. */
+bool era_begin(struct segment_plan *);
+void era_close(void);
+void era_abandon(void); /* its segment could not be made */
+void era_renew(void);
+
+/* The first of n ids for the store's jobs, or 0 if the lease has run out. */
+uint64_t era_take_ids(uint32_t n);
+#define NEXT_STORE_ID(id) ((id) + TICKET(1, 0))
+
+enum id_history era_history(uint64_t id);
+bool era_is_past(uint64_t id); /* it is from before this segment */
+
+#endif

@@ -1,0 +1,23 @@
+/* fate.h - what a job's end does to the store: its record, and the jobs that need it. */
+#ifndef WEIR_BROKERD_FATE_H
+#define WEIR_BROKERD_FATE_H
+
+#include "brokerd/queues.h"
+#include "brokerd/store.h"
+
+#define CANCELLED_BY_REQUEST "cancelled on request"
+
+/* Ends a transaction, as db_end() does. Then brings the queues' figures, and those who wait, up to date with it. */
+int fate_commit(void);
+
+/* For a job that has no row in `stored`: row->state is its outcome, and row->reply its result or error. */
+void fate_record(struct ledger *, struct row *);
+/* For a job that waits in the store, which this counts. */
+void fate_end_waiting(const struct row *, enum row_state outcome, const char *error);
+/* Cancels the jobs that need one which was lost with its segment. */
+void fate_lost(uint64_t id);
+
+enum { NEED_CAUSE_MAX = 80 };
+const char *fate_need_cause(char cause[NEED_CAUSE_MAX], uint64_t need, enum row_state outcome);
+
+#endif

@@ -1,0 +1,18 @@
+/* host.h - brokerd's standing on the host: its name, its folders, and whoever started it. */
+#ifndef WEIR_BROKERD_HOST_H
+#define WEIR_BROKERD_HOST_H
+
+#include "lib/shm/segment.h"
+
+char *host_default_state(const struct address *); /* exits if there is no home to put it in */
+
+/* Makes the folders, and takes the broker's name and the state folder for this process alone, or exits. */
+void host_claim(void);
+void host_release(void);
+
+/* Forks. The parent exits with 0 once the child has called host_ready(), or else as the child does. */
+void host_detach(void);
+void host_ready(void);
+void host_notify(const char *state); /* as sd_notify(3) */
+
+#endif

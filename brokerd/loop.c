@@ -1,0 +1,211 @@
+#include <signal.h>
+#include <sysexits.h>
+
+#include "brokerd/cancel.h"
+#include "brokerd/enforce.h"
+#include "brokerd/era.h"
+#include "brokerd/host.h"
+#include "brokerd/loop.h"
+#include "brokerd/outcome.h"
+#include "brokerd/pools.h"
+#include "brokerd/promote.h"
+#include "brokerd/seats.h"
+#include "brokerd/serve.h"
+#include "brokerd/start.h"
+#include "brokerd/stop.h"
+#include "brokerd/store.h"
+#include "brokerd/submit.h"
+#include "brokerd/timebase.h"
+#include "brokerd/upgrade.h"
+#include "brokerd/watch.h"
+
+#define SWEEP_EVERY WEIR_SEC
+#define TIDY_PAUSE (5 * WEIR_MSEC)
+#define REPAIR_GRACE (5 * WEIR_SEC) /* short, since nothing is admitted meanwhile */
+
+enum { SWEEPS_PER_MENDING = 5, EXPIRED_AT_ONCE = 1000 };
+
+static const int signals[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR2, SIGCHLD };
+#define NSIGNALS (sizeof(signals) / sizeof(*signals))
+
+static bool upgrade_wanted;
+
+static void
+mask_signals(int how)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	for (size_t i = 0; i < NSIGNALS; i++)
+		sigaddset(&set, signals[i]);
+	sigprocmask(how, &set, NULL);
+}
+
+void
+loop_block_signals(void)
+{
+	mask_signals(SIG_BLOCK);
+}
+
+static void
+on_signal(int number, short what, void *arg)
+{
+	char error[INI_ERROR_MAX];
+
+	(void)what, (void)arg;
+	if (number == SIGCHLD)
+		pools_reap();
+	else if (number == SIGHUP)
+		reload(error);
+	else if (number == SIGUSR2)
+		upgrade_wanted = true;
+	else
+		stop_begin(stop_is_final() ? WEIR_NOWAIT : DEFAULT_GRACE);
+}
+
+/* Removes expired records and gives their room back, a piece at a time. True if there is more to do. */
+static bool
+tidy_store(void)
+{
+	int expired;
+
+	db_begin(UNSYNCED);
+	expired = store_expire(store_now(), EXPIRED_AT_ONCE);
+	return db_end() == 0 && (expired == EXPIRED_AT_ONCE || db_shrink());
+}
+
+/* What nothing announces. */
+static int64_t
+sweep(int64_t now)
+{
+	static int64_t next_sweep, next_tidy;
+	static unsigned sweeps;
+
+	if (now >= next_sweep) {
+		next_sweep = now + SWEEP_EVERY;
+		next_tidy = now;
+		brokerd.link_in_doubt = true;
+		watch_look_once();
+		control_mend();
+		if (timebase_follow())
+			queues_find_next_due(WEIR_NEVER);
+		if (!brokerd.draining)
+			era_renew();
+		if (!brokerd.draining && ++sweeps % SWEEPS_PER_MENDING == 0)
+			broker_restore_hints(brokerd.segment);
+	}
+	if (now >= next_tidy)
+		next_tidy = tidy_store() ? clock_now() + TIDY_PAUSE : WEIR_NEVER;
+	return MIN(next_sweep, next_tidy);
+}
+
+static void
+check_segment(void)
+{
+	if (brokerd.draining || !brokerd.link_in_doubt)
+		return;
+	brokerd.link_in_doubt = false;
+	if (!segment_is_linked(brokerd.segment))
+		stop_and_rebuild("the segment was unlinked (systemd-logind's RemoveIPC does that at a logout; "
+				 "a folder broker under /run is safe from it)",
+		    REPAIR_GRACE);
+	else if (broker_is_stopping(brokerd.segment))
+		stop_and_rebuild("the segment's gate is damaged", REPAIR_GRACE);
+}
+
+static void
+announce_readiness(void)
+{
+	static bool announced;
+
+	if (announced || brokerd.draining)
+		return;
+	announced = true;
+	host_ready();
+	say("%s is ready: identity %s, cap %u, state in %s", brokerd.address.name, brokerd.segment->identity,
+	    broker_cap(brokerd.segment), brokerd.state_path);
+}
+
+/* Recovery comes first and the sync last, so that the one never waits for the other within a turn. */
+static int64_t
+turn(void)
+{
+	int64_t now = clock_now(), next;
+
+	if (stop_is_over())
+		return stop_work(now);
+	next = sweep(now);
+	next = earlier(next, watch_work(now));
+	check_segment();
+	outcomes_work(now);
+	next = earlier(next, enforce_timeouts(now));
+	watch_resume();
+	next = earlier(next, chores_work(now));
+	next = earlier(next, promote_work(now));
+	announce_readiness();
+	if (!brokerd.draining)
+		next = earlier(next, pools_work(now));
+	if (submits_work())
+		next = earlier(next, promote_work(clock_now()));
+	next = earlier(next, seats_next_alarm());
+	return earlier(next, stop_work(now));
+}
+
+static void
+on_alarm(int fd, short what, void *arg)
+{
+	(void)fd, (void)what, (void)arg;
+}
+
+static void
+open_events(void)
+{
+	struct event_config *options = must(event_config_new());
+
+	event_config_set_flag(options, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_IGNORE_ENV);
+	brokerd.events = must(event_base_new_with_config(options));
+	event_config_free(options);
+	for (size_t i = 0; i < NSIGNALS; i++)
+		if (event_add(must(evsignal_new(brokerd.events, signals[i], on_signal, NULL)), NULL) != 0)
+			die(EX_OSERR, "cannot catch signals: %m");
+}
+
+static void
+wait_for_events(struct event *alarm, int64_t until)
+{
+	int64_t usec = (MIN(MAX(until - clock_now(), 0), 60 * WEIR_SEC) + WEIR_USEC - 1) / WEIR_USEC;
+
+	if (event_add(alarm, &(struct timeval){ usec / 1000000, usec % 1000000 }) != 0 ||
+	    event_base_loop(brokerd.events, EVLOOP_ONCE) != 0)
+		die(EX_OSERR, "the event loop has failed: %m");
+}
+
+void
+loop_run(void)
+{
+	struct event *alarm;
+	const char *objection;
+
+	open_events();
+	alarm = must(evtimer_new(brokerd.events, on_alarm, NULL));
+	/* Before the segment, so that whoever finds the broker up can also reach it. */
+	control_open(serve);
+	start_segment();
+	if (brokerd.draining)
+		stop_and_rebuild("the last brokerd did not finish its stop", REPAIR_GRACE);
+	else if ((objection = start_objection(brokerd.config)) != NULL)
+		stop_and_rebuild(objection, DEFAULT_GRACE);
+	watch_start();
+	pools_adopt();
+	pools_reap();
+	mask_signals(SIG_UNBLOCK);
+	for (;;) {
+		int64_t next = turn();
+
+		if (upgrade_wanted && !brokerd.draining) {
+			upgrade_wanted = false;
+			upgrade();
+		}
+		wait_for_events(alarm, next);
+	}
+}

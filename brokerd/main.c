@@ -1,0 +1,172 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "brokerd/daemon.h"
+#include "brokerd/db.h"
+#include "brokerd/host.h"
+#include "brokerd/loop.h"
+#include "brokerd/process.h"
+#include "brokerd/upgrade.h"
+#include "lib/shm/detail.h"
+#include "lib/util/units.h"
+
+#define USAGE "usage: brokerd [-b NAME] [-c FILE] [--cap N] [--state DIR] [--detach] [--check]\n"
+
+static const char help[] =
+    USAGE "\n"
+	  "Runs a Weir broker: makes its shared memory, recovers after processes that die, retries and stores jobs,\n"
+	  "and keeps pools of workers running.\n"
+	  "\n"
+	  "  -b, --broker NAME   the broker's name, or a folder on a tmpfs (default: $WEIR_BROKER, else \"default\")\n"
+	  "  -c, --config FILE   the configuration; see weir.conf(5)\n"
+	  "      --cap N         how many jobs may be in flight at once, whatever FILE says (default: 10000)\n"
+	  "      --state DIR     where the store is kept (default: $XDG_STATE_HOME/weir/NAME)\n"
+	  "      --detach        go into the background once ready, and log to DIR/brokerd.log\n"
+	  "      --check         only read FILE, and print the size of the segment\n"
+	  "  -h, --help          print this\n"
+	  "  -V, --version       print the version\n"
+	  "\n"
+	  "SIGTERM stops it in order, SIGHUP reloads FILE, and SIGUSR2 runs a new brokerd in its place.\n"
+	  "\n"
+	  "Example:\n"
+	  "  brokerd --detach && weir submit greetings hello && weir work greetings --until-empty -- cat; weir stop\n";
+
+struct options {
+	const char *broker;
+	bool detach, check;
+};
+
+static _Noreturn void
+usage(void)
+{
+	fputs(USAGE "Try `brokerd --help`.\n", stderr);
+	exit(EX_USAGE);
+}
+
+static struct options
+parse_options(int argc, char **argv)
+{
+	enum { CAP = 256, STATE, DETACH, CHECK };
+	static const struct option known[] = { { "broker", required_argument, NULL, 'b' },
+		{ "config", required_argument, NULL, 'c' }, { "cap", required_argument, NULL, CAP },
+		{ "state", required_argument, NULL, STATE }, { "detach", no_argument, NULL, DETACH },
+		{ "check", no_argument, NULL, CHECK }, { "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' }, { 0 } };
+	struct options options = { 0 };
+	uint64_t cap;
+
+	for (int option; (option = getopt_long(argc, argv, "b:c:hV", known, NULL)) != -1;) {
+		switch (option) {
+		case 'b':
+			options.broker = optarg;
+			break;
+		case 'c':
+			brokerd.config_path = optarg;
+			break;
+		case CAP:
+			if (parse_number(optarg, 1, MAX_SLOTS - 1, &cap) != 0)
+				die(EX_USAGE, "--cap must be a whole number from 1 to %d, not \"%s\"", MAX_SLOTS - 1,
+				    optarg);
+			brokerd.cap_option = cap;
+			break;
+		case STATE:
+			if (*(brokerd.state_path = optarg) == '\0')
+				die(EX_USAGE, "--state needs a folder");
+			break;
+		case DETACH:
+			options.detach = true;
+			break;
+		case CHECK:
+			options.check = true;
+			break;
+		case 'h':
+			fputs(help, stdout);
+			exit(EX_OK);
+		case 'V':
+			puts("brokerd (Weir) " PACKAGE_VERSION);
+			exit(EX_OK);
+		default:
+			usage();
+		}
+	}
+	if (optind < argc) {
+		say("\"%s\" is not an option; name a configuration with -c and a broker with -b", argv[optind]);
+		usage();
+	}
+	return options;
+}
+
+/* For an upgrade's trial, which must also find that this program can adopt the segment. */
+static void
+check_layout(void)
+{
+	struct segment *segment;
+	int rc = segment_attach(&segment, &brokerd.address);
+
+	if (rc == -EPROTO)
+		die(EX_PROTOCOL, "%s; upgrade by `weir stop` and a new start instead", error_detail());
+	if (rc == 0)
+		segment_detach(segment);
+}
+
+static void
+print_check(const struct config *config)
+{
+	size_t size = segment_size(&config->geometry);
+	char text[UNITS_TEXT_MAX];
+
+	printf("%s: ok, with cap %u, %zu queue%s and %zu pool%s\n",
+	    brokerd.config_path != NULL ? brokerd.config_path : "the defaults", config->cap, config->nqueues,
+	    config->nqueues == 1 ? "" : "s", config->npools, config->npools == 1 ? "" : "s");
+	printf("the segment takes %zu bytes (%s)\n", size, format_size(text, size));
+}
+
+/* Otherwise the store or the segment could become standard error, and be written over by the log. */
+static void
+fill_standard_descriptors(void)
+{
+	int fd;
+
+	while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+		continue;
+	if (fd >= 0)
+		close(fd);
+}
+
+int
+main(int argc, char **argv)
+{
+	bool upgrading = upgrade_prepare(argv);
+	struct options options = parse_options(argc, argv);
+	char error[INI_ERROR_MAX], store[PATH_MAX];
+
+	fill_standard_descriptors();
+	if (address_parse(&brokerd.address, options.broker) != 0)
+		die(EX_DATAERR, "%s", error_detail());
+	if (config_read(&brokerd.config, brokerd.config_path, brokerd.cap_option, error) != 0)
+		die(EX_CONFIG, "%s", error);
+	if (options.check) {
+		if (upgrading)
+			check_layout();
+		print_check(brokerd.config);
+		return fflush(stdout) == 0 ? EX_OK : EX_IOERR;
+	}
+	if (brokerd.state_path == NULL)
+		brokerd.state_path = host_default_state(&brokerd.address);
+	if (snprintf(store, sizeof(store), "%s/store.db", brokerd.state_path) >= (int)sizeof(store))
+		die(EX_USAGE, "the state folder's path is too long");
+	loop_block_signals();
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN); /* a write fails instead, as on a full disk */
+	if (options.detach && !upgrading)
+		host_detach();
+	process_raise_file_limit();
+	host_claim();
+	db_open(store);
+	loop_run();
+}

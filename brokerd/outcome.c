@@ -1,0 +1,266 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include <bsd/stdlib.h>
+
+#include "brokerd/enforce.h"
+#include "brokerd/fate.h"
+#include "brokerd/outcome.h"
+#include "brokerd/seats.h"
+#include "brokerd/timebase.h"
+#include "brokerd/waits.h"
+
+#define STORE_PATIENCE (250 * WEIR_MSEC) /* between tries, while the store fails */
+
+enum { BATCH = 512 };
+
+struct verdict {
+	struct job_view job;
+	struct ledger *ledger;
+	enum row_state outcome; /* ROW_ADMITTED: it gets another attempt, at `due` */
+	int64_t due;
+	char error[96]; /* in place of the job's reply, unless empty */
+	bool writes;	/* to the store */
+};
+
+static struct verdict verdicts[BATCH];
+
+/* Doubles with each attempt, give or take a quarter, so that jobs which failed together do not return together. */
+static int64_t
+backoff_after(const struct backoff *backoff, uint32_t attempts)
+{
+	int64_t pause = backoff->first;
+
+	for (uint32_t i = 1; i < MIN(attempts, 64) && pause < backoff->longest; i++)
+		pause *= 2;
+	pause = MIN(pause, backoff->longest);
+	pause += pause / 1000 * ((int64_t)arc4random_uniform(501) - 250);
+	return MAX(backoff->first, MIN(pause, backoff->longest));
+}
+
+static void
+describe_failure(struct verdict *verdict)
+{
+	const struct last_words *words = seat_last_words(&verdict->job);
+	const size_t size = sizeof(verdict->error);
+
+	if (verdict->job.reason != REASON_CRASHED) {
+		if (verdict->job.reply_len == 0)
+			snprintf(verdict->error, size, "its handler failed");
+	} else if (words->killed) {
+		snprintf(verdict->error, size, "timed out, and its worker was killed after kill_after");
+	} else if (words->pid != 0) {
+		snprintf(verdict->error, size, "crashed: its worker, pid %d, died while running it", words->pid);
+	} else {
+		snprintf(verdict->error, size, "crashed: its worker died while running it");
+	}
+}
+
+static void
+judge_failure(struct verdict *verdict, int64_t now)
+{
+	const struct job_view *job = &verdict->job;
+	uint32_t allowed = ledger_attempts(verdict->ledger, job->max_attempts);
+
+	describe_failure(verdict);
+	if (job->reason == REASON_FATAL || (job->attempts >= allowed && allowed != WEIR_ATTEMPTS_FOREVER))
+		verdict->outcome = ROW_DEAD;
+	else if (job->reason == REASON_CRASHED)
+		verdict->due = now;
+	else if (job->retry_after != 0)
+		verdict->due = deadline_after(now, job->retry_after);
+	else
+		verdict->due = deadline_after(now, backoff_after(&verdict->ledger->config->backoff, job->attempts));
+}
+
+/* False for a job that has no outcome and no new failure: it only waits for its turn. */
+static bool
+judge(struct verdict *verdict, int64_t now)
+{
+	const struct job_view *job = &verdict->job;
+
+	verdict->ledger = ledger_at(job->queue);
+	verdict->outcome = ROW_ADMITTED;
+	verdict->error[0] = '\0';
+	if (job->state & CANCEL) {
+		verdict->outcome = ROW_CANCELLED;
+		snprintf(verdict->error, sizeof(verdict->error), CANCELLED_BY_REQUEST);
+	} else if (job->damaged) {
+		verdict->outcome = ROW_DEAD;
+		snprintf(verdict->error, sizeof(verdict->error), "its slot in the segment was damaged");
+	} else if (job->reason == REASON_DONE) {
+		verdict->outcome = ROW_DONE;
+	} else if (job->reason == REASON_SEIZED || job->reason == REASON_RETRYING) {
+		return false;
+	} else {
+		judge_failure(verdict, now);
+	}
+	return true;
+}
+
+static void
+resume(const struct job_view *job, int64_t now)
+{
+	if (job->reason == REASON_RETRYING && job->due > now)
+		seat_set_alarm(job->index, job->due);
+	else if (!brokerd.draining)
+		broker_requeue(brokerd.segment, job->index);
+}
+
+static size_t
+gather(int64_t now)
+{
+	uint32_t index;
+	size_t n = 0;
+
+	while (n < BATCH && seat_take_alarm(now, &index)) {
+		struct job_view *job = &verdicts[n].job;
+
+		if (!job_view(brokerd.segment, index, job))
+			continue;
+		if (job->phase != HELD)
+			enforce_cancel(job);
+		else if (judge(&verdicts[n], now))
+			n++;
+		else
+			resume(job, now);
+	}
+	return n;
+}
+
+/* A stop that was cut short may have saved any job. */
+static bool
+may_have_row(const struct job_view *job)
+{
+	return (job->flags & SLOT_HAS_ROW) || job->damaged || brokerd.draining;
+}
+
+static enum durability
+plan_writes(size_t n)
+{
+	enum durability durability = UNSYNCED;
+
+	db_begin(UNSYNCED);
+	for (struct verdict *verdict = verdicts; verdict < verdicts + n; verdict++) {
+		const struct job_view *job = &verdict->job;
+		bool record =
+		    verdict->outcome != ROW_ADMITTED && (verdict->outcome != ROW_DONE || (job->flags & SLOT_KEEP));
+
+		verdict->writes = record || may_have_row(job) ||
+		    (verdict->outcome == ROW_DONE && (store_is_needed(job->id) || db_failed()));
+		/* Forgetting a plain success only runs the job again, as any crash may. */
+		if (record && verdict->ledger->config->settings.durable)
+			durability = SYNCED;
+	}
+	db_end();
+	return durability;
+}
+
+static void
+write_verdict(const struct verdict *verdict)
+{
+	struct row row = row_of_slot(&verdict->job, verdict->ledger->name), admitted;
+	bool has_row;
+
+	if (verdict->error[0] != '\0') {
+		row.reply = verdict->error;
+		row.reply_len = strlen(verdict->error);
+	}
+	if (verdict->outcome == ROW_ADMITTED) {
+		row.due = store_from_steady(verdict->due);
+		row.flags |= ROW_RETRYING;
+		store_update_admitted(&row);
+		return;
+	}
+	if ((has_row = may_have_row(&verdict->job) && store_find_admitted(row.id, &admitted))) {
+		row.flags |= admitted.flags & (ROW_KEEP | ROW_CALLED);
+		row.key = admitted.key;
+		row.key_len = admitted.key_len;
+	}
+	row.state = verdict->outcome;
+	fate_record(verdict->ledger, &row);
+	if (has_row)
+		store_remove_admitted(row.id);
+}
+
+static void
+retry(const struct verdict *verdict, int64_t now)
+{
+	uint32_t index = verdict->job.index;
+
+	if (verdict->due <= now && !brokerd.draining) {
+		broker_requeue(brokerd.segment, index);
+	} else {
+		broker_hold(brokerd.segment, index, verdict->due);
+		seat_set_alarm(index, verdict->due);
+	}
+}
+
+static void
+conclude(const struct verdict *verdict)
+{
+	const struct job_view *job = &verdict->job;
+	const char *error = verdict->error[0] != '\0' ? verdict->error : NULL;
+	enum weir_state outcome = row_outcome(&(struct row){ .state = verdict->outcome });
+	size_t len = error != NULL ? strlen(error) : job->reply_len;
+	void *reply = NULL;
+
+	/* Whoever is told finds the permit back and the outcome counted, and by then the slot is another job's. */
+	if (waits_exist(job->id))
+		reply = memcpy(must(malloc(len + 1)), error != NULL ? error : job->reply, len);
+	seat_vacate(job->index);
+	broker_conclude(brokerd.segment, job->index, outcome, error);
+	STEP("outcome.concluded");
+	if (reply != NULL)
+		waits_answer(job->id, outcome, reply, len);
+	free(reply);
+}
+
+static int
+settle_batch(int64_t now)
+{
+	struct job_view job;
+	size_t n;
+	int rc, unrecorded = 0;
+
+	for (uint32_t i = brokerd.segment->geometry.max_cap; i > 0 && broker_receive(brokerd.segment, &job); i--)
+		seat_set_alarm(job.index, 0);
+	if ((n = gather(now)) == 0)
+		return 0;
+	db_begin(plan_writes(n));
+	for (size_t i = 0; i < n; i++)
+		if (verdicts[i].writes)
+			write_verdict(&verdicts[i]);
+	rc = fate_commit();
+	STEP("outcome.committed");
+	for (const struct verdict *verdict = verdicts; verdict < verdicts + n; verdict++) {
+		if (verdict->outcome == ROW_ADMITTED) {
+			retry(verdict, now);
+		} else if (rc == 0 || !verdict->writes) {
+			conclude(verdict);
+		} else {
+			seat_set_alarm(verdict->job.index, now + STORE_PATIENCE);
+			unrecorded = rc;
+		}
+	}
+	return unrecorded;
+}
+
+void
+outcomes_work(int64_t now)
+{
+	settle_batch(now);
+}
+
+int
+outcomes_catch_up(void)
+{
+	int64_t now = clock_now();
+	int rc, error = 0;
+
+	do
+		if ((rc = settle_batch(now)) != 0)
+			error = rc;
+	while (seats_next_alarm() <= now);
+	return error;
+}

@@ -1,0 +1,160 @@
+#include <errno.h>
+
+#include "brokerd/fate.h"
+#include "brokerd/promote.h"
+#include "brokerd/seats.h"
+#include "brokerd/timebase.h"
+
+/* Nothing tells brokerd that a permit is free, so it looks: soon while that pays, and then less often. */
+#define SHORTEST_PAUSE (500 * WEIR_USEC)
+#define LONGEST_PAUSE (20 * WEIR_MSEC)
+#define STORE_PATIENCE (250 * WEIR_MSEC)
+
+enum { BATCH = 512, QUEUE_BATCH = 128 };
+
+struct round {
+	struct promotion {
+		struct ledger *ledger;
+		uint64_t id;
+		uint32_t index, flags;
+	} jobs[BATCH];
+	size_t n;
+	struct numbers oversized;
+	bool more;    /* due jobs are left that were not tried */
+	bool refused; /* and that were */
+	bool starved; /* by the cap */
+};
+
+static int64_t next_try, pause_length;
+static bool starved;
+
+bool
+promotion_is_starved(void)
+{
+	return starved;
+}
+
+/* False once the queue is to get no more in this round. */
+static bool
+fill_due(struct round *round, struct ledger *ledger, int priority, int64_t now, size_t limit)
+{
+	sqlite3_stmt *cursor = store_due(ledger->name, priority, now);
+	enum weir_refusal refusal;
+	struct row row;
+	uint32_t index;
+	int rc;
+
+	while (store_next(cursor, &row)) {
+		if (round->n + round->oversized.n >= limit) {
+			round->more = true;
+			return false;
+		}
+		if ((rc = seat_fill(ledger, &row, &index, &refusal)) == 0) {
+			round->jobs[round->n++] = (struct promotion){ ledger, row.id, index, row.flags };
+		} else if (rc == -EMSGSIZE) {
+			numbers_add(&round->oversized, row.id);
+		} else {
+			round->refused = true;
+			round->starved |= rc == -EBUSY && refusal == WEIR_REFUSED_CAP;
+			return false;
+		}
+	}
+	return true;
+}
+
+static void
+promote_queue(struct round *round, struct ledger *ledger, int64_t now)
+{
+	size_t first = round->n, limit = MIN(first + QUEUE_BATCH, BATCH);
+	int priority = WEIR_PRIORITY_HIGH;
+	struct row row;
+
+	while (priority >= WEIR_PRIORITY_LOW && fill_due(round, ledger, priority, now, limit))
+		priority--;
+	for (size_t i = first; i < round->n; i++)
+		store_admit(round->jobs[i].id, store_stamp());
+	for (size_t i = 0; i < round->oversized.n; i++)
+		if (store_find_stored(round->oversized.at[i], WITHOUT_PAYLOAD, &row))
+			fate_end_waiting(&row, ROW_DEAD, "its payload is over max_payload, which has been lowered");
+	numbers_free(&round->oversized);
+}
+
+static void
+publish(const struct round *round)
+{
+	for (const struct promotion *job = round->jobs; job < round->jobs + round->n; job++) {
+		seat_publish(job->index, job->id, job->flags);
+		job->ledger->delayed--;
+		queue_show_tally(job->ledger);
+	}
+	STEP("promote.published");
+}
+
+static int
+run_round(struct round *round, int64_t now)
+{
+	static uint32_t first; /* moves on, so that no queue has the first pick of the permits every time */
+	uint32_t count = queues_count();
+	int rc;
+
+	db_begin(UNSYNCED);
+	for (uint32_t i = 0, from = first; i < count; i++) {
+		struct ledger *ledger = ledger_if_named((from + i) % count);
+		size_t before = round->n;
+
+		if (ledger == NULL || ledger->next_due > now)
+			continue;
+		promote_queue(round, ledger, now);
+		if (before == 0 && round->n != 0)
+			first = ledger->index + 1;
+	}
+	rc = fate_commit();
+	STEP("promote.committed");
+	if (rc == 0)
+		publish(round);
+	for (size_t i = 0; rc != 0 && i < round->n; i++)
+		broker_discard(brokerd.segment, round->jobs[i].index);
+	return rc;
+}
+
+static int64_t
+next_due(void)
+{
+	int64_t due = WEIR_NEVER;
+
+	for (uint32_t i = 0; i < queues_count(); i++) {
+		const struct ledger *ledger = ledger_if_named(i);
+
+		if (ledger != NULL)
+			due = MIN(due, ledger->next_due);
+	}
+	return due;
+}
+
+int64_t
+promote_work(int64_t now)
+{
+	int64_t time = store_now(), due = next_due();
+	struct round round;
+
+	if (brokerd.draining || due > time) {
+		if (starved)
+			broker_reserve_permits(brokerd.segment, 0);
+		starved = false;
+		return brokerd.draining ? WEIR_NEVER : steady_from_store(due);
+	}
+	if (now < next_try)
+		return next_try;
+	round = (struct round){ .n = 0 };
+	if (run_round(&round, time) != 0) {
+		starved = false;
+		return next_try = now + STORE_PATIENCE;
+	}
+	queues_find_next_due(time);
+	pause_length = round.n != 0 ? SHORTEST_PAUSE : MAX(SHORTEST_PAUSE, MIN(2 * pause_length, LONGEST_PAUSE));
+	next_try = round.refused && !round.more ? now + pause_length : now;
+	if (round.starved || (starved && !round.more))
+		broker_reserve_permits(brokerd.segment, round.starved ? next_try + LONGEST_PAUSE / 2 : 0);
+	starved = round.starved;
+	return round.refused || round.more ? next_try : steady_from_store(next_due());
+}

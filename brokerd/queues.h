@@ -1,0 +1,51 @@
+/* queues.h - what brokerd knows of each queue: its settings, and what the store holds for it. */
+#ifndef WEIR_BROKERD_QUEUES_H
+#define WEIR_BROKERD_QUEUES_H
+
+#include "brokerd/control.h"
+#include "brokerd/daemon.h"
+
+struct tally {
+	int64_t delayed, dead_letters;	   /* rows */
+	int64_t accepted, dead, cancelled; /* events that no slot counts */
+};
+
+struct ledger {
+	char name[WEIR_NAME_MAX + 1];
+	uint32_t index; /* in the segment's table */
+	bool named;
+	const struct queue_config *config;
+	int64_t delayed, dead_letters;
+	int64_t next_due;    /* on the store's clock: no waiting job is due before it */
+	struct tally change; /* by the open transaction */
+};
+
+/* For a new or adopted segment, within a transaction: opens every queue that the store or the configuration names. */
+void queues_open(void);
+/* Opens the queues that a configuration names. Returns the name of one that does not fit, or NULL. */
+const char *queues_make_room(const struct config *);
+void queues_configure(void); /* from brokerd.config */
+/* Ends the transaction's changes: keeps them and shows them in the segment, or forgets them. */
+void queues_settle(bool committed);
+void queue_show_tally(const struct ledger *);
+void queues_show_tallies(void);
+void queues_count_delayed_as_accepted(void); /* since a new segment's counters start from nothing */
+/* Looks up next_due again for each queue where it is no later than this. Outside a transaction. */
+void queues_find_next_due(int64_t passed);
+int64_t queues_delayed(void); /* in all, with the open transaction's */
+
+uint32_t queues_count(void);			/* every ledger with a name is below it */
+struct ledger *ledger_at(uint32_t index);	/* has a name even if the segment is damaged */
+struct ledger *ledger_if_named(uint32_t index); /* NULL unless brokerd has had to do with it */
+struct ledger *ledger_find(const char *name);	/* NULL if there is no such queue */
+struct ledger *ledger_open(const char *name);	/* NULL if there is no room for it */
+/* As ledger_find() and ledger_open() for a call's queue, but they refuse the call when they return NULL. */
+struct ledger *ledger_find_for(struct call *);
+struct ledger *ledger_open_for(struct call *);
+
+uint32_t ledger_attempts(const struct ledger *, uint32_t job_max_attempts);
+
+void serve_pause(struct call *); /* and resume */
+void serve_delete(struct call *);
+
+#endif

@@ -1,0 +1,164 @@
+#include <stdlib.h>
+
+#include <bsd/sys/tree.h>
+
+#include "brokerd/seats.h"
+
+struct seat {
+	uint64_t id; /* nonzero while in `renamed` */
+	int64_t alarm;
+	uint64_t order; /* nonzero while in `alarms` */
+	RB_ENTRY(seat) by_id, by_alarm;
+	struct last_words last_words;
+};
+
+static struct seat *seats;
+static RB_HEAD(id_tree, seat) renamed;
+static RB_HEAD(alarm_tree, seat) alarms;
+
+static int
+compare_ids(const struct seat *a, const struct seat *b)
+{
+	return (a->id > b->id) - (a->id < b->id);
+}
+
+static int
+compare_alarms(const struct seat *a, const struct seat *b)
+{
+	if (a->alarm != b->alarm)
+		return a->alarm < b->alarm ? -1 : 1;
+	return (a->order > b->order) - (a->order < b->order);
+}
+
+/* NOLINTBEGIN */
+RB_GENERATE_INTERNAL(id_tree, seat, by_id, compare_ids, __attribute__((unused)) static)
+RB_GENERATE_INTERNAL(alarm_tree, seat, by_alarm, compare_alarms, __attribute__((unused)) static)
+/* NOLINTEND */
+
+void
+seats_reset(void)
+{
+	free(seats);
+	seats = must(calloc(brokerd.segment->geometry.max_cap, sizeof(*seats)));
+	RB_INIT(&renamed);
+	RB_INIT(&alarms);
+}
+
+bool
+seat_find(uint64_t id, struct job_view *job)
+{
+	const struct seat *seat = RB_FIND(id_tree, &renamed, &(struct seat){ .id = id });
+	uint32_t index = seat != NULL ? (uint32_t)(seat - seats) : TICKET_INDEX(id);
+
+	return index < brokerd.segment->geometry.max_cap && job_view(brokerd.segment, index, job) && job->id == id;
+}
+
+bool
+seat_watch(uint64_t id, struct job_view *job)
+{
+	return seat_find(id, job) && broker_watch(brokerd.segment, job->ticket);
+}
+
+static void
+forget_id(struct seat *seat)
+{
+	if (seat->id != 0)
+		RB_REMOVE(id_tree, &renamed, seat);
+	seat->id = 0;
+}
+
+static void
+clear_alarm(struct seat *seat)
+{
+	if (seat->order != 0)
+		RB_REMOVE(alarm_tree, &alarms, seat);
+	seat->order = 0;
+}
+
+void
+seat_note(uint32_t index, uint64_t id)
+{
+	struct seat *seat = &seats[index];
+
+	forget_id(seat);
+	if (id == 0 || (TICKET_INDEX(id) == index))
+		return; /* seat_find() looks there anyway */
+	seat->id = id;
+	if (RB_INSERT(id_tree, &renamed, seat) != NULL)
+		seat->id = 0;
+}
+
+void
+seat_vacate(uint32_t index)
+{
+	forget_id(&seats[index]);
+	clear_alarm(&seats[index]);
+}
+
+struct last_words *
+seat_last_words(const struct job_view *job)
+{
+	struct last_words *words = &seats[job->index].last_words;
+
+	if (words->ticket != job->ticket)
+		*words = (struct last_words){ .ticket = job->ticket };
+	return words;
+}
+
+int
+seat_fill(const struct ledger *ledger, struct row *row, uint32_t *index, enum weir_refusal *refusal)
+{
+	const struct job_spec spec = {
+		.id = row->id,
+		.queue = ledger->index,
+		.priority = row->priority,
+		.flags = SLOT_HAS_ROW | (row->flags & ROW_KEEP ? SLOT_KEEP : 0) |
+		    (row->flags & ROW_IMPORTED ? SLOT_IMPORTED : 0) | (row->key_len != 0 ? SLOT_KEYED : 0),
+		.attempts = row->attempts,
+		.max_attempts = row->max_attempts,
+		.timeout = row->timeout,
+		.payload = row->payload,
+		.len = row->len,
+	};
+
+	return broker_fill(brokerd.segment, &spec, index, &row->id, refusal);
+}
+
+void
+seat_publish(uint32_t index, uint64_t id, uint32_t row_flags)
+{
+	seat_note(index, id);
+	broker_publish(brokerd.segment, index, WATCHED | (row_flags & ROW_ALONE ? ALONE : 0));
+}
+
+void
+seat_set_alarm(uint32_t index, int64_t when)
+{
+	static uint64_t order;
+	struct seat *seat = &seats[index];
+
+	clear_alarm(seat);
+	seat->alarm = when;
+	seat->order = ++order;
+	RB_INSERT(alarm_tree, &alarms, seat);
+}
+
+bool
+seat_take_alarm(int64_t now, uint32_t *index)
+{
+	struct seat *seat = RB_MIN(alarm_tree, &alarms);
+
+	if (seat == NULL || seat->alarm > now)
+		return false;
+	clear_alarm(seat);
+	*index = seat - seats;
+	return true;
+}
+
+int64_t
+seats_next_alarm(void)
+{
+	const struct seat *seat = RB_MIN(alarm_tree, &alarms);
+
+	return seat != NULL ? seat->alarm : WEIR_NEVER;
+}

@@ -1,0 +1,37 @@
+/* seats.h - what brokerd privately notes about slots: where each job is, and when to look at it again. */
+#ifndef WEIR_BROKERD_SEATS_H
+#define WEIR_BROKERD_SEATS_H
+
+#include "brokerd/queues.h"
+#include "brokerd/store.h"
+
+enum { SLOT_HAS_ROW = 0x10 }; /* one of SLOT_BROKER_FLAGS */
+
+/* Why a job's worker is about to die, or has. It only serves the error text. */
+struct last_words {
+	uint64_t ticket;
+	int pid;
+	bool killed; /* by brokerd */
+};
+
+void seats_reset(void); /* for a new or adopted segment */
+
+/* Finds the live job with this id. */
+bool seat_find(uint64_t id, struct job_view *);
+/* The same, and makes sure that its outcome will come to brokerd. */
+bool seat_watch(uint64_t id, struct job_view *);
+void seat_note(uint32_t index, uint64_t id); /* for a job whose id is not its ticket */
+void seat_vacate(uint32_t index);
+struct last_words *seat_last_words(const struct job_view *);
+
+/* Writes a row's job into a slot, as broker_fill() does. Its id may be 0, and is then set. */
+int seat_fill(const struct ledger *, struct row *, uint32_t *index, enum weir_refusal *);
+/* Queues a job that has a row, which has these flags. */
+void seat_publish(uint32_t index, uint64_t id, uint32_t row_flags);
+
+/* Each slot has one alarm. Those set for the same time go off in the order set. */
+void seat_set_alarm(uint32_t index, int64_t when);
+bool seat_take_alarm(int64_t now, uint32_t *index);
+int64_t seats_next_alarm(void);
+
+#endif

@@ -1,0 +1,280 @@
+#include <sys/stat.h>
+
+#include <errno.h>
+#include <string.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "brokerd/enforce.h"
+#include "brokerd/era.h"
+#include "brokerd/fate.h"
+#include "brokerd/seats.h"
+#include "brokerd/start.h"
+#include "brokerd/timebase.h"
+#include "lib/shm/detail.h"
+
+static void
+commit_or_die(void)
+{
+	int rc = fate_commit();
+
+	if (rc != 0)
+		die(exit_status(rc), "cannot start: %s", db_fault());
+}
+
+static void
+join(void)
+{
+	int rc = broker_join(brokerd.segment);
+
+	if (rc == -EADDRINUSE)
+		die(EX_UNAVAILABLE, ALREADY_RUNNING, brokerd.address.name);
+	if (rc != 0)
+		die(exit_status(rc), "cannot join %s: %s", brokerd.address.segment, strerror(-rc));
+	seats_reset();
+}
+
+/* The last brokerd may have died with an outcome recorded and its slot still held. The record stands. */
+static void
+adopt_slot(const struct job_view *job)
+{
+	char error[256];
+	struct row row;
+
+	seat_note(job->index, job->id);
+	if (job->phase == RUNNING && (job->state & CANCEL))
+		enforce_cancel_later(job);
+	if (job->phase != HELD)
+		return;
+	if (!store_find_stored(job->id, WITHOUT_PAYLOAD, &row) || !row_has_ended(&row)) {
+		seat_set_alarm(job->index, 0);
+		return;
+	}
+	snprintf(error, sizeof(error), "%.*s", (int)row.reply_len, row.reply_len != 0 ? (const char *)row.reply : "");
+	seat_vacate(job->index);
+	broker_conclude(brokerd.segment, job->index, row_outcome(&row),
+	    row.state != ROW_DONE && row.reply_len != job->reply_len ? error : NULL);
+}
+
+static void
+end_as_cancelled(struct ledger *ledger, struct row *row)
+{
+	row->state = ROW_CANCELLED;
+	row->reply = CANCELLED_BY_REQUEST;
+	row->reply_len = strlen(CANCELLED_BY_REQUEST);
+	fate_record(ledger, row);
+	store_remove_admitted(row->id);
+	ledger->change.cancelled++;
+}
+
+static bool
+give_slot(struct ledger *ledger, struct row *row)
+{
+	enum weir_refusal refusal;
+	uint32_t index;
+
+	if (seat_fill(ledger, row, &index, &refusal) != 0)
+		return false;
+	if ((row->flags & ROW_RETRYING) && row->due > store_now()) {
+		seat_note(index, row->id);
+		broker_publish_held(brokerd.segment, index, WATCHED | (row->flags & ROW_ALONE ? ALONE : 0),
+		    steady_from_store(row->due));
+		seat_set_alarm(index, 0);
+	} else {
+		seat_publish(index, row->id, row->flags);
+	}
+	return true;
+}
+
+/* Brings in the jobs that hold a permit in the store but have no slot. Any that no longer fit wait for one. */
+static void
+load_admitted(void)
+{
+	bool overflowed[MAX_QUEUES] = { false };
+	int64_t now = store_now();
+	struct numbers ids = { 0 };
+	struct job_view job;
+	struct ledger *ledger;
+	struct row row;
+
+	store_admitted_ids(&ids);
+	for (size_t i = 0; i < ids.n; i++) {
+		if (seat_find(ids.at[i], &job) || !store_load_admitted(ids.at[i], &row) ||
+		    (ledger = ledger_find(row.queue)) == NULL)
+			continue;
+		ledger->change.accepted++;
+		if (row.flags & ROW_CANCELLING) {
+			end_as_cancelled(ledger, &row);
+		} else if (overflowed[ledger->index] || !give_slot(ledger, &row)) {
+			/* Due before all that waits already, which came later, even if an earlier start put it there.
+			 */
+			row.due = (row.flags & ROW_RETRYING) && row.due > now ? row.due : (int64_t)i - now;
+			store_unadmit(row.id, row.due);
+			overflowed[ledger->index] = true;
+			ledger->change.delayed++;
+			ledger->next_due = MIN(ledger->next_due, row.due);
+		}
+	}
+	numbers_free(&ids);
+	STEP("start.loaded");
+}
+
+static void
+cancel_dependents_of_the_lost(void)
+{
+	struct numbers needs = { 0 };
+
+	store_needs_outside(&needs);
+	for (size_t i = 0; i < needs.n; i++)
+		fate_lost(needs.at[i]);
+	numbers_free(&needs);
+}
+
+void
+start_new_segment(void)
+{
+	const struct config *config = brokerd.config;
+	struct segment_plan plan = { .geometry = config->geometry, .cap = config->cap, .group = config->group };
+	bool lost;
+	int rc;
+
+	db_begin(SYNCED);
+	lost = era_begin(&plan);
+	store_set("cap", config->cap);
+	commit_or_die();
+	STEP("start.leased");
+	if (lost)
+		say("the last segment was not stopped in order; jobs of ordinary queues that it held are lost");
+	if ((rc = segment_create(&brokerd.segment, &brokerd.address, &plan)) != 0) {
+		db_begin(SYNCED);
+		era_abandon();
+		db_end();
+		die(exit_status(rc), "%s%s", error_detail(),
+		    rc == -ENOSPC ? "; make room there, or lower memory, max_cap or max_queues" : "");
+	}
+	brokerd.draining = false;
+	join();
+	db_begin(UNSYNCED);
+	queues_open();
+	queues_count_delayed_as_accepted();
+	load_admitted();
+	cancel_dependents_of_the_lost();
+	commit_or_die();
+	queues_show_tallies();
+	segment_publish(brokerd.segment);
+}
+
+static void
+adopt_segment(void)
+{
+	struct segment *segment = brokerd.segment;
+	struct job_view job;
+
+	join();
+	brokerd.draining = broker_is_stopping(segment) || !era_is_open();
+	db_begin(UNSYNCED);
+	queues_open();
+	for (uint32_t i = 0, n = slots_used(segment); i < n; i++)
+		if (job_view(segment, i, &job))
+			adopt_slot(&job);
+	if (!brokerd.draining) {
+		/* What `weir cap` has set stands, unless the configuration has changed since. */
+		if (store_setting("cap", 0) != brokerd.config->cap && broker_set_cap(segment, brokerd.config->cap) == 0)
+			store_set("cap", brokerd.config->cap);
+		load_admitted();
+	}
+	commit_or_die();
+	queues_show_tallies();
+	STEP("start.adopted");
+}
+
+static bool
+holds_jobs(const struct segment *segment)
+{
+	struct job_view job;
+
+	for (uint32_t i = 0, n = slots_used(segment); i < n; i++)
+		if (job_view(segment, i, &job))
+			return true;
+	return false;
+}
+
+/* Removes a segment that is not this store's, unless that would lose jobs. */
+static void
+evict_segment(bool from_another_boot)
+{
+	join();
+	if (!from_another_boot) {
+		if (!holds_jobs(brokerd.segment))
+			broker_seal(brokerd.segment);
+		if (holds_jobs(brokerd.segment))
+			die(EX_CONFIG,
+			    "%s holds jobs of the broker with identity %s, and %s is not its state folder; "
+			    "start with the right --state, or remove that file to discard them",
+			    brokerd.address.segment, brokerd.segment->identity, brokerd.state_path);
+	}
+	broker_remove(brokerd.segment);
+	segment_detach(brokerd.segment);
+}
+
+static void
+remove_unusable(int error)
+{
+	const char *path = brokerd.address.segment;
+
+	if (error == -EPROTO)
+		die(EX_PROTOCOL, "cannot adopt %s: %s; stop it with the version that made it, then start this one",
+		    path, error_detail());
+	if (error != -ENOTCONN && error != -EBADMSG)
+		die(exit_status(error), "cannot adopt %s: %s", path,
+		    *error_detail() ? error_detail() : strerror(-error));
+	if (error == -EBADMSG)
+		say("the header of %s is damaged, so its jobs cannot be read; making a new segment", path);
+	if (unlink(path) != 0 && errno != ENOENT)
+		die(exit_status(-errno), "cannot remove %s: %m", path);
+}
+
+void
+start_segment(void)
+{
+	bool rebooted;
+	struct stat st;
+	int rc;
+
+	db_begin(UNSYNCED);
+	rebooted = timebase_open();
+	era_load();
+	if (rebooted)
+		db_run("DELETE FROM worker", NULL);
+	commit_or_die();
+	if (lstat(brokerd.address.segment, &st) == 0 && st.st_uid != geteuid())
+		die(EX_NOPERM,
+		    "%s belongs to user %u; run brokerd as that user, have the file removed, or use another name",
+		    brokerd.address.segment, st.st_uid);
+	if ((rc = segment_attach(&brokerd.segment, &brokerd.address)) != 0) {
+		remove_unusable(rc);
+	} else if (rebooted || !era_owns(brokerd.segment)) {
+		/* One that has come through a boot was on a disk, and may be in any state. */
+		evict_segment(era_owns(brokerd.segment));
+	} else {
+		adopt_segment();
+		return;
+	}
+	start_new_segment();
+}
+
+const char *
+start_objection(const struct config *config)
+{
+	const struct geometry *have = &brokerd.segment->geometry, *want = &config->geometry;
+	bool shared = config->group != (gid_t)-1;
+	struct stat st;
+
+	if (have->max_cap != want->max_cap || have->max_queues != want->max_queues || have->memory != want->memory ||
+	    have->max_payload != want->max_payload)
+		return "max_cap, max_queues, memory or max_payload has changed";
+	if (fstat(brokerd.segment->fd, &st) == 0 &&
+	    (shared != ((st.st_mode & S_IWGRP) != 0) || (shared && st.st_gid != config->group)))
+		return "the group has changed";
+	return NULL;
+}

@@ -1,0 +1,231 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <sysexits.h>
+
+#include "brokerd/era.h"
+#include "brokerd/host.h"
+#include "brokerd/outcome.h"
+#include "brokerd/pools.h"
+#include "brokerd/seats.h"
+#include "brokerd/start.h"
+#include "brokerd/stop.h"
+#include "brokerd/submit.h"
+#include "brokerd/timebase.h"
+#include "brokerd/watch.h"
+
+#define LOOK_EVERY (5 * WEIR_MSEC)
+#define LAST_CHANCE WEIR_SEC /* for a pool's workers to exit, once the grace has passed */
+
+static struct {
+	bool final, over;
+	int64_t deadline, next_look;
+	int error; /* from the save */
+	size_t saved;
+	struct calls calls;
+} stop = { .deadline = WEIR_NEVER };
+
+bool
+stop_is_final(void)
+{
+	return stop.final;
+}
+
+bool
+stop_is_over(void)
+{
+	return stop.over;
+}
+
+static void
+close_gate(int64_t grace)
+{
+	brokerd.draining = true;
+	stop.deadline = earlier(stop.deadline, deadline_after(clock_now(), grace));
+	stop.next_look = 0;
+	if (!stop.over)
+		broker_close_gate(brokerd.segment);
+}
+
+void
+stop_begin(int64_t grace)
+{
+	if (!stop.final) {
+		say("stopping");
+		host_notify("STOPPING=1");
+		stop.final = true;
+		stop.deadline = WEIR_NEVER;
+	}
+	close_gate(grace);
+	pools_dismiss();
+}
+
+void
+stop_and_rebuild(const char *why, int64_t grace)
+{
+	say("%s; saving the segment's jobs and making a new one", why);
+	close_gate(grace);
+}
+
+void
+serve_stop(struct call *call)
+{
+	call_park(call, &stop.calls);
+	stop_begin(call->request.head.value != 0 ? call->request.head.value : DEFAULT_GRACE);
+}
+
+static bool
+some_job_runs(void)
+{
+	struct job_view job;
+
+	for (uint32_t i = 0, n = slots_used(brokerd.segment); i < n; i++)
+		if (job_view(brokerd.segment, i, &job) && job.phase == RUNNING)
+			return true;
+	return false;
+}
+
+struct place {
+	int64_t ready_at;
+	uint32_t index;
+};
+
+static int
+compare_places(const void *a, const void *b)
+{
+	const struct place *x = a, *y = b;
+
+	if (x->ready_at != y->ready_at)
+		return x->ready_at < y->ready_at ? -1 : 1;
+	return (x->index > y->index) - (x->index < y->index);
+}
+
+static void
+save_job(const struct job_view *job)
+{
+	struct row row = row_of_slot(job, ledger_at(job->queue)->name);
+
+	row.due = store_stamp();
+	if (job->reason == REASON_RETRYING && job->due > clock_now()) {
+		row.due = store_from_steady(job->due);
+		row.flags |= ROW_RETRYING;
+	}
+	if (job->state & CALLED)
+		row.flags |= ROW_CALLED;
+	if (!store_add_admitted(&row)) {
+		row.reply_len = 0; /* the row has the whole error, and the slot only its start */
+		store_update_admitted(&row);
+	}
+}
+
+static int
+save_jobs(void)
+{
+	struct segment *segment = brokerd.segment;
+	uint32_t used = slots_used(segment);
+	struct place *places;
+	struct job_view job;
+	size_t n = 0;
+	int rc;
+
+	broker_seal(segment);
+	for (uint32_t i = 0; i < used; i++)
+		if (job_view(segment, i, &job))
+			seat_set_alarm(i, 0);
+	if ((rc = outcomes_catch_up()) != 0)
+		return rc;
+	places = must(calloc(used + 1, sizeof(*places)));
+	for (uint32_t i = 0; i < used; i++)
+		if (job_view(segment, i, &job))
+			places[n++] = (struct place){ job.ready_at, i };
+	qsort(places, n, sizeof(*places), compare_places);
+	db_begin(SYNCED);
+	for (size_t i = 0; i < n; i++)
+		if (job_view(segment, places[i].index, &job))
+			save_job(&job);
+	era_close();
+	rc = db_end();
+	STEP("stop.saved");
+	free(places);
+	stop.saved = n;
+	return rc;
+}
+
+static void
+rebuild(void)
+{
+	watch_stop();
+	broker_remove(brokerd.segment);
+	segment_detach(brokerd.segment);
+	start_new_segment();
+	watch_start();
+	control_mend();
+	stop.deadline = WEIR_NEVER;
+	say("the new segment is ready, with the %zu jobs of the old one", stop.saved);
+}
+
+/* From here on a client finds no broker. */
+static void
+withdraw(void)
+{
+	control_drain();
+	submits_work();
+	control_hang_up(&stop.calls);
+	watch_stop();
+	if (stop.error == 0)
+		broker_remove(brokerd.segment);
+	stop.over = true;
+	stop.deadline = MAX(stop.deadline, clock_now() + LAST_CHANCE);
+}
+
+static _Noreturn void
+leave(void)
+{
+	struct call *call;
+
+	if (stop.error == 0)
+		say("stopped; %zu job%s saved from the segment", stop.saved, stop.saved == 1 ? "" : "s");
+	else
+		say("cannot save the jobs, so the segment stays for the next brokerd: %s", db_fault());
+	/* Whoever hears the answer may start another brokerd at once. */
+	db_close();
+	segment_detach(brokerd.segment);
+	host_release();
+	while ((call = TAILQ_FIRST(&stop.calls)) != NULL) {
+		if (stop.error == 0)
+			call_done(call, 0);
+		else
+			call_refuse(call, stop.error, "the jobs stay in the segment for the next brokerd, because %s",
+			    db_fault());
+	}
+	exit(stop.error == 0 ? EX_OK : exit_status(stop.error));
+}
+
+int64_t
+stop_work(int64_t now)
+{
+	if (!brokerd.draining)
+		return WEIR_NEVER;
+	if (!stop.over) {
+		if (now < stop.next_look)
+			return stop.next_look;
+		if (now < stop.deadline && some_job_runs())
+			return stop.next_look = now + LOOK_EVERY;
+		stop.error = save_jobs();
+		/* An unlinked segment would go with brokerd, and its jobs with it. */
+		if (stop.error != 0 && (!stop.final || !segment_is_linked(brokerd.segment)))
+			return stop.next_look = now + WEIR_SEC;
+		if (!stop.final) {
+			rebuild();
+			return now;
+		}
+		withdraw();
+	}
+	if (pools_are_empty())
+		leave();
+	if (now < stop.deadline)
+		return stop.deadline;
+	pools_kill();
+	if (now >= stop.deadline + LAST_CHANCE)
+		leave();
+	return stop.deadline + LAST_CHANCE;
+}

@@ -1,0 +1,287 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "brokerd/era.h"
+#include "brokerd/fate.h"
+#include "brokerd/promote.h"
+#include "brokerd/seats.h"
+#include "brokerd/submit.h"
+#include "brokerd/timebase.h"
+
+enum { NEEDS_PER_BATCH = 1 << 20 };
+
+/* A call's work, between the start of the transaction and its answer. */
+struct admission {
+	uint32_t filled; /* slots; their indexes are in the ids, which are tickets */
+	uint64_t ids[];
+};
+
+/* Apart, so that a sync which is slow or fails costs ordinary queues nothing. */
+static struct calls submitted[SYNCED + 1];
+
+static bool
+waits_in_store(const struct control_submit *submit)
+{
+	return submit->delay > 0 || submit->at != 0 || submit->nneeds != 0;
+}
+
+static void
+refuse_busy(struct call *call, enum weir_refusal cause)
+{
+	call_answer(call, -EBUSY, cause, NULL, 0);
+}
+
+/* Refuses what no amount of waiting would make room for. */
+static bool
+could_ever_fit(struct call *call, const struct ledger *ledger)
+{
+	const struct request *request = &call->request;
+	const struct geometry *geometry = &brokerd.segment->geometry;
+	uint32_t n = request->submit.njobs, most = broker_cap(brokerd.segment);
+	const char *limit = "the cap";
+
+	if (waits_in_store(&request->submit)) {
+		most = brokerd.config->backlog;
+		limit = "the backlog";
+	} else if (ledger->config->settings.cap != 0 && ledger->config->settings.cap < most) {
+		most = ledger->config->settings.cap;
+		limit = "the queue's cap";
+	}
+	if (request->longest_payload > geometry->max_payload)
+		call_refuse(call, -EMSGSIZE, "a payload of %u bytes is over max_payload, which is %ju",
+		    request->longest_payload, (uintmax_t)geometry->max_payload);
+	else if (n > MAX(most, 1))
+		call_refuse(
+		    call, -EMSGSIZE, "a batch of %u jobs is over %s, which is %u; send smaller ones", n, limit, most);
+	else if (!waits_in_store(&request->submit) &&
+	    request->payload_bytes > geometry->memory + (size_t)n * INLINE_PAYLOAD)
+		call_refuse(call, -EMSGSIZE, "a batch of %zu bytes is over memory, which is %ju; send smaller ones",
+		    request->payload_bytes, (uintmax_t)geometry->memory);
+	else if ((uint64_t)n * request->submit.nneeds > NEEDS_PER_BATCH)
+		call_refuse(call, -EMSGSIZE, "a batch may have %d needs in all; send smaller ones", NEEDS_PER_BATCH);
+	else
+		return true;
+	return false;
+}
+
+void
+serve_submit(struct call *call)
+{
+	const struct ledger *ledger = ledger_open_for(call);
+
+	if (ledger != NULL && could_ever_fit(call, ledger))
+		call_park(call, &submitted[ledger->config->settings.durable ? SYNCED : UNSYNCED]);
+}
+
+/* What the request's jobs have in common. */
+static struct row
+row_of_request(const struct request *request)
+{
+	const struct control_submit *submit = &request->submit;
+
+	return (struct row){
+		.queue = request->head.queue,
+		.priority = submit->priority,
+		.flags = (submit->flags & CONTROL_SUBMIT_KEEP ? ROW_KEEP : 0) |
+		    (submit->flags & CONTROL_SUBMIT_CALL ? ROW_CALLED : 0) |
+		    (submit->flags & CONTROL_SUBMIT_IMPORTED ? ROW_IMPORTED : 0),
+		.max_attempts = submit->attempts,
+		.timeout = submit->timeout,
+		.key = request->key,
+		.key_len = submit->key_len,
+		.payload = request->payloads,
+	};
+}
+
+static void
+turn_to_job(struct row *row, const struct request *request, uint32_t i, uint64_t id)
+{
+	row->id = id;
+	row->payload = i == 0 ? request->payloads : (const unsigned char *)row->payload + row->len;
+	row->len = request_length(request, i);
+}
+
+static void
+discard_slots(const struct admission *admission)
+{
+	for (uint32_t i = 0; i < admission->filled; i++)
+		broker_discard(brokerd.segment, TICKET_INDEX(admission->ids[i]));
+}
+
+static void
+admit_to_slots(struct call *call, struct ledger *ledger)
+{
+	const struct request *request = &call->request;
+	struct admission *admission = call->work;
+	struct row row = row_of_request(request);
+	enum weir_refusal refusal = WEIR_REFUSED_CAP;
+	int rc = promotion_is_starved() ? -EBUSY : 0;
+	uint32_t index;
+
+	while (rc == 0 && admission->filled < request->submit.njobs) {
+		turn_to_job(&row, request, admission->filled, 0);
+		if ((rc = seat_fill(ledger, &row, &index, &refusal)) == 0)
+			admission->ids[admission->filled++] = row.id;
+	}
+	if (rc != 0) {
+		discard_slots(admission);
+		call_answer(call, rc, refusal, NULL, 0);
+		return;
+	}
+	STEP("submit.filled");
+	for (uint32_t i = 0; i < admission->filled; i++) {
+		turn_to_job(&row, request, i, admission->ids[i]);
+		row.due = store_stamp();
+		store_add_admitted(&row);
+	}
+	ledger->change.accepted += admission->filled;
+}
+
+/* Lists the needs that still live, and writes `cause` if one has failed. False if one is unknown. */
+static bool
+weigh_needs(const struct request *request, struct numbers *live, char cause[NEED_CAUSE_MAX], uint64_t *unknown)
+{
+	struct job_view job;
+	struct row row;
+
+	for (uint32_t i = 0; i < request->submit.nneeds; i++) {
+		uint64_t need = request_need(request, i);
+		bool lives = seat_watch(need, &job) || store_find_admitted(need, &row);
+
+		if (!lives && !store_find_stored(need, WITHOUT_PAYLOAD, &row)) {
+			if (era_history(need) == ID_ISSUED || db_failed())
+				continue;
+			*unknown = need;
+			return false;
+		}
+		if (lives || !row_has_ended(&row))
+			numbers_add(live, need);
+		else if (row.state != ROW_DONE)
+			fate_need_cause(cause, need, row.state);
+	}
+	return true;
+}
+
+static void
+store_jobs(struct call *call, struct ledger *ledger, uint64_t id, const struct numbers *needs, const char *cause)
+{
+	const struct request *request = &call->request;
+	struct admission *admission = call->work;
+	struct row row = row_of_request(request);
+
+	row.at = request->submit.at;
+	row.reply = cause;
+	row.reply_len = strlen(cause);
+	row.state = *cause != '\0' ? ROW_CANCELLED : needs->n != 0 ? ROW_BLOCKED : ROW_WAITING;
+	for (uint32_t i = 0; i < request->submit.njobs; i++, id = NEXT_STORE_ID(id)) {
+		turn_to_job(&row, request, i, admission->ids[i] = id);
+		ledger->change.accepted++;
+		if (row.state == ROW_CANCELLED) {
+			fate_record(ledger, &row);
+			ledger->change.cancelled++;
+			continue;
+		}
+		row.due = row.at != 0 ? store_from_wall(row.at) : store_stamp() + MAX(request->submit.delay, 0);
+		store_add_stored(&row);
+		for (size_t j = 0; j < needs->n; j++)
+			store_add_need(id, needs->at[j]);
+		ledger->change.delayed++;
+		ledger->next_due = MIN(ledger->next_due, row.due);
+	}
+}
+
+static void
+admit_to_store(struct call *call, struct ledger *ledger)
+{
+	uint32_t n = call->request.submit.njobs;
+	char cause[NEED_CAUSE_MAX] = "";
+	struct numbers needs = { 0 };
+	uint64_t id;
+
+	if (!weigh_needs(&call->request, &needs, cause, &id))
+		call_refuse(call, -ENOENT, "it needs job %" PRIu64 ", which %s", id,
+		    era_history(id) == ID_UNISSUED ? "this broker has never issued" :
+						     "may have been lost with its segment");
+	else if (queues_delayed() + n > brokerd.config->backlog || (id = era_take_ids(n)) == 0)
+		refuse_busy(call, WEIR_REFUSED_BACKLOG);
+	else
+		store_jobs(call, ledger, id, &needs, cause);
+	numbers_free(&needs);
+}
+
+/* The job that has the key stands in for this one, so it keeps the result that this one would have. */
+static bool
+is_duplicate(struct call *call)
+{
+	struct admission *admission = call->work;
+	struct row row = row_of_request(&call->request);
+
+	if (row.key_len == 0 || (admission->ids[0] = store_find_key(row.queue, row.key, row.key_len)) == 0)
+		return false;
+	if ((row.flags &= ROW_KEEP | ROW_CALLED) != 0)
+		store_add_flags(admission->ids[0], row.flags);
+	return true;
+}
+
+/* Refuses the call, or leaves it parked for the commit. */
+static void
+admit(struct call *call)
+{
+	const struct control_submit *submit = &call->request.submit;
+	struct ledger *ledger = ledger_open_for(call);
+
+	if (ledger == NULL)
+		return;
+	call->work = must(calloc(1, sizeof(struct admission) + submit->njobs * sizeof(uint64_t)));
+	if (brokerd.draining)
+		call_refuse(call, -ESHUTDOWN, "the broker is stopping");
+	else if (is_duplicate(call) || db_failed())
+		return;
+	else if (ledger->dead_letters >= brokerd.config->dead_max)
+		refuse_busy(call, WEIR_REFUSED_DEAD_MAX);
+	else if (waits_in_store(submit))
+		admit_to_store(call, ledger);
+	else
+		admit_to_slots(call, ledger);
+}
+
+static void
+commit_together(enum durability durability)
+{
+	struct calls *calls = &submitted[durability];
+	struct call *call, *next;
+	int rc;
+
+	if (TAILQ_EMPTY(calls))
+		return;
+	db_begin(durability);
+	TAILQ_FOREACH_SAFE(call, calls, link, next)
+		admit(call);
+	rc = fate_commit();
+	STEP("submit.committed");
+	TAILQ_FOREACH_SAFE(call, calls, link, next) {
+		const struct admission *admission = call->work;
+
+		if (rc != 0) {
+			discard_slots(admission);
+			call_refuse(call, rc, "%s", db_fault());
+			continue;
+		}
+		for (uint32_t i = 0; i < admission->filled; i++)
+			seat_publish(TICKET_INDEX(admission->ids[i]), admission->ids[i], 0);
+		STEP("submit.published");
+		call_answer(call, 0, 0, admission->ids, call->request.submit.njobs * sizeof(uint64_t));
+	}
+}
+
+bool
+submits_work(void)
+{
+	bool any = !TAILQ_EMPTY(&submitted[UNSYNCED]) || !TAILQ_EMPTY(&submitted[SYNCED]);
+
+	commit_together(UNSYNCED);
+	commit_together(SYNCED);
+	return any;
+}
