@@ -68,6 +68,7 @@ struct control_reply {
 enum {
 	CONTROL_SUBMIT_KEEP = 1,
 	CONTROL_SUBMIT_CALL = 2, /* a CONTROL_WAIT follows: keep the result long enough for it */
+	CONTROL_SUBMIT_IMPORTED = 4,
 };
 
 struct control_submit {
