@@ -98,7 +98,8 @@ encode(const struct submission *s, struct question *question)
 		.njobs = s->n,
 		.nneeds = opts->nneeds,
 		.key_len = opts->key != NULL ? strlen(opts->key) : 0,
-		.flags = (opts->keep ? CONTROL_SUBMIT_KEEP : 0) | (s->purpose == TO_CALL ? CONTROL_SUBMIT_CALL : 0),
+		.flags = (opts->keep ? CONTROL_SUBMIT_KEEP : 0) | (s->purpose == TO_CALL ? CONTROL_SUBMIT_CALL : 0) |
+		    (opts->imported ? CONTROL_SUBMIT_IMPORTED : 0),
 		.priority = opts->priority,
 		.attempts = opts->attempts,
 		.timeout = opts->timeout,
@@ -163,7 +164,7 @@ try_once(struct submission *s, const struct binding *binding, enum weir_refusal 
 		.max_attempts = s->opts.attempts,
 		.watchers = (s->opts.keep ? WATCHED : 0) | (s->purpose == TO_CALL ? CALLED : 0),
 		.rank = rank_of(s->opts.priority),
-		.flags = s->opts.keep ? SLOT_KEEP : 0,
+		.flags = (s->opts.keep ? SLOT_KEEP : 0) | (s->opts.imported ? SLOT_IMPORTED : 0),
 	};
 	if ((flags & QUEUE_DEAD_FULL) && s->opts.key == NULL) {
 		*refusal = WEIR_REFUSED_DEAD_MAX;

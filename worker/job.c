@@ -130,6 +130,12 @@ weir_job_priority(const struct weir_job *job)
 	return priority_of(job->claim.rank);
 }
 
+int
+weir_job_imported(const struct weir_job *job)
+{
+	return (slot_of(job)->flags & SLOT_IMPORTED) != 0;
+}
+
 uint32_t
 weir_job_attempt(const struct weir_job *job)
 {

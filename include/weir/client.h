@@ -41,9 +41,10 @@ struct weir_job_opts {
 	const char *key;       /* while a job of the queue with this key lives, its id is returned instead */
 	const uint64_t *needs; /* run once these jobs are done */
 	size_t nneeds;
+	uint64_t imported; /* nonzero: it came from another host, so no bridge sends it on */
 };
 /* clang-format off */
-#define WEIR_JOB_OPTS_INIT { sizeof(struct weir_job_opts), 0, 0, 0, 0, 0, 0, 0, NULL, NULL, 0 }
+#define WEIR_JOB_OPTS_INIT { sizeof(struct weir_job_opts), 0, 0, 0, 0, 0, 0, 0, NULL, NULL, 0, 0 }
 /* clang-format on */
 
 WEIR_API int weir_open(struct weir **, const char *broker);

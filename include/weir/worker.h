@@ -59,6 +59,7 @@ WEIR_API const char *weir_job_identity(const struct weir_job *); /* the broker's
 WEIR_API const char *weir_job_queue(const struct weir_job *);
 WEIR_API const char *weir_job_key(struct weir_job *); /* "" for none; NULL if brokerd could not be asked */
 WEIR_API int weir_job_priority(const struct weir_job *);
+WEIR_API int weir_job_imported(const struct weir_job *);
 WEIR_API uint32_t weir_job_attempt(const struct weir_job *); /* from 1 */
 WEIR_API uint32_t weir_job_max_attempts(const struct weir_job *);
 WEIR_API int64_t weir_job_timeout(const struct weir_job *); /* WEIR_NEVER for none */
