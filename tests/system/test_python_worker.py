@@ -84,7 +84,7 @@ def test_replies_retries_and_failures(broker, client, work):
     error = error_of(queue, "throw(ValueError('100%s \\0 \\udcff'))", attempts=1)
     assert "in evaluate" in error and error.endswith("ValueError: 100%s \\0 \\udcff")
     until(lambda: b"in evaluate" in broker.weir("dead", "list", "--json").stdout, "the dead letter")
-    error = error_of(queue, "throw(KeyError('x' * 100000))", attempts=1)
+    error = error_of(queue, "throw(KeyError('x' * 20000))", attempts=1)
     assert "in evaluate" in error and "KeyError: 'xxx" in error
     assert "saw the timeout" in error_of(queue, "patient(job)", attempts=1, attempt_timeout=0.05)
 

@@ -95,6 +95,11 @@ EXCEPTIONS = {
     errno.ENOENT: NoSuchJob,
     errno.ETIMEDOUT: Timeout,
 }
+REMEDIES = {
+    errno.EBUSY: "; try later, or give an admit_timeout",
+    errno.ENOTCONN: "; start a broker with `brokerd --detach`, or name another in WEIR_BROKER",
+    errno.EINPROGRESS: "; repeat it only with a key",
+}
 
 
 def _open_library(soname: str) -> ctypes.CDLL:
@@ -131,7 +136,8 @@ def libweir_worker() -> ctypes.CDLL:
 def failure(status: int, doing: str) -> Error:
     """The exception for what this thread's last call returned."""
     cause = libweir().weir_error_detail() or libweir().weir_strerror(status)
-    return EXCEPTIONS.get(-status, Error)(-status, f"cannot {doing}: {cause.decode(errors='replace')}")
+    message = f"cannot {doing}: {cause.decode(errors='replace')}{REMEDIES.get(-status, '')}"
+    return EXCEPTIONS.get(-status, Error)(-status, message)
 
 
 def check(status: int, doing: str) -> None:
