@@ -98,6 +98,15 @@ proc_assign(struct proc *p, struct machine *m)
 	atomic_store_explicit(&p->m, m, memory_order_release);
 }
 
+void
+monitor_wake_locked(struct runtime *rt)
+{
+	if (rt->monitor_asleep) {
+		rt->monitor_asleep = false;
+		rt->to_kick |= KICK_MONITOR;
+	}
+}
+
 static struct proc *
 take_idle_proc(struct runtime *rt)
 {
@@ -106,10 +115,7 @@ take_idle_proc(struct runtime *rt)
 	rt->idle_procs = p->next_idle;
 	POKE(rt->idle_count, PEEK(rt->idle_count) - 1);
 	rt->activations++;
-	if (rt->monitor_asleep) {
-		rt->monitor_asleep = false;
-		rt->to_kick |= KICK_MONITOR;
-	}
+	monitor_wake_locked(rt);
 	return p;
 }
 

@@ -57,7 +57,10 @@ report_coroutine(const struct weir_coro *g)
 	char text[DESCRIPTION_SIZE];
 
 	if (m != NULL && m->g == g) {
-		state = m->frozen ? "preempted" : PEEK(m->grip) == GRIP_LOST ? "blocked in a system call" : "running";
+		if (m->frozen)
+			state = "preempted";
+		else
+			state = m->adrift || PEEK(m->grip) == GRIP_LOST ? "blocked in a system call" : "running";
 	} else if (PEEK(g->sleeper.state) == PARKED) {
 		state = "waiting: ";
 		why = g->why;

@@ -288,6 +288,7 @@ bool proc_give_way(struct runtime *, struct proc *, struct machine_queue *);
 void proc_offer(struct machine *, struct proc *);
 void proc_release(struct runtime *, struct proc *);
 void proc_wake_locked(struct runtime *);
+void monitor_wake_locked(struct runtime *);
 void machine_enqueue(struct machine_queue *, struct machine *);
 bool idle_and_unlock(struct machine *);
 

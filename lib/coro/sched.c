@@ -156,7 +156,8 @@ run(struct machine *m, struct weir_coro *g)
 		lock(&m->rt->lock);
 		m->adrift = false;
 		m->rt->adrift--;
-		unlock(&m->rt->lock);
+		monitor_wake_locked(m->rt); /* that may have been the last G that could wake another */
+		sched_unlock(m->rt);
 	}
 }
 

@@ -71,7 +71,7 @@ take_fairly(struct machine *m)
 {
 	struct runtime *rt = m->rt;
 	struct proc *p = m->p;
-	struct weir_coro *g;
+	struct weir_coro *g, *global;
 
 	if (take_flag(p, P_EXPIRED)) {
 		if ((g = runq_take_next(p)) != NULL)
@@ -82,12 +82,13 @@ take_fairly(struct machine *m)
 		p->until_fair = FAIR_PERIOD - 1;
 		if (PEEK(rt->returning.count) != 0)
 			atomic_fetch_or(&p->flags, P_RETURN);
-		if (source_poll(m) && (g = runq_take_next(p)) != NULL)
-			return g;
-		if ((g = fire_any_timer(rt)) != NULL)
-			return g;
-		if ((g = global_take(rt, p, 1)) != NULL)
-			return g;
+		if (!source_poll(m) || (g = runq_take_next(p)) == NULL)
+			g = fire_any_timer(rt);
+		global = global_take(rt, p, 1);
+		if (g != NULL && global != NULL)
+			runq_put(rt, p, global);
+		if (g != NULL || global != NULL)
+			return g != NULL ? g : global;
 	}
 	if (take_flag(p, P_THAW) && give_way_to(m, &rt->preempted))
 		return NULL;

@@ -2,11 +2,13 @@
  * runtime.c - the coroutine runtime's side of the comparison with Go. Prints "name metric value unit".
  */
 #include <err.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include <weir/coro.h>
 
@@ -295,6 +297,84 @@ ticker(long most)
 	report("ticker", "delivered", (double)n, "ticks/2000");
 }
 
+static void
+spin_until_told(void *told)
+{
+	while (!atomic_load((atomic_bool *)told))
+		continue;
+}
+
+static void
+read_byte(void *fd)
+{
+	char byte;
+
+	check(read(*(int *)fd, &byte, 1) == 1, "the read was interrupted");
+}
+
+/* How long a coroutine waits behind one that spins and one that is blocked in read(). Meant for one P. */
+static void
+delay(long n)
+{
+	static double waited[TICKS];
+	static atomic_bool told;
+	int ends[2];
+
+	check(pipe(ends) == 0, "no pipe");
+	for (long i = 0; i < n; i++) {
+		int64_t start = weir_now();
+
+		atomic_store(&told, false);
+		must(weir_go(read_byte, &ends[0], NULL));
+		must(weir_go(spin_until_told, &told, NULL));
+		weir_yield();
+		waited[i] = (double)(weir_now() - start) / WEIR_MSEC;
+		atomic_store(&told, true);
+		check(write(ends[1], "", 1) == 1, "cannot write");
+		while (weir_coro_count() > 1)
+			weir_sleep(WEIR_MSEC);
+	}
+	qsort(waited, n, sizeof(*waited), ascending);
+	report("delay", "p50", waited[n / 2], "ms");
+	report("delay", "max", waited[n - 1], "ms");
+}
+
+static void
+sleep_parked(void *wg)
+{
+	must(weir_sleep(100 * WEIR_MSEC));
+	weir_wg_done(wg);
+}
+
+static void
+sleep_blocked(void *wg)
+{
+	check(usleep(100000) == 0, "the sleep was interrupted");
+	weir_wg_done(wg);
+}
+
+static double
+time_all(void (*fn)(void *), long n)
+{
+	struct weir_wg *wg = new_wg();
+	int64_t start = weir_now();
+
+	weir_wg_add(wg, (int)n);
+	for (long i = 0; i < n; i++)
+		must(weir_go(fn, wg, NULL));
+	must(weir_wg_wait(wg, WEIR_NEVER));
+	weir_wg_close(wg);
+	return (double)(weir_now() - start) / WEIR_MSEC;
+}
+
+/* The time for a thousand sleeps of 100 ms: in the runtime, and then in the kernel, with a thread for each. */
+static void
+sleepers(long n)
+{
+	report("sleepers", "weir_sleep", time_all(sleep_parked, n), "ms");
+	report("sleepers", "usleep", time_all(sleep_blocked, n), "ms");
+}
+
 static const struct probe {
 	const char *name;
 	void (*body)(long);
@@ -309,6 +389,8 @@ static const struct probe {
 	{ "parked", parked, MILLION, false },
 	{ "skynet", skynet, MILLION, false },
 	{ "ticker", ticker, TICKS, false },
+	{ "delay", delay, 100, false },
+	{ "sleepers", sleepers, 1000, false },
 };
 
 static int
@@ -329,6 +411,8 @@ main(int argc, char **argv)
 	for (size_t i = 0; argc == 2 && i < sizeof(probes) / sizeof(*probes); i++)
 		if (strcmp(argv[1], probes[i].name) == 0)
 			weir_main(measure, (void *)&probes[i], NULL);
-	fputs("usage: runtime (spawn | yield | pingpong | buffered | select | parked | skynet | ticker)\n", stderr);
+	fputs("usage: runtime (spawn | yield | pingpong | buffered | select | parked | skynet | ticker |\n"
+	      "    delay | sleepers)\n",
+	    stderr);
 	return EX_USAGE;
 }
