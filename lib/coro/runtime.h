@@ -72,7 +72,7 @@ struct stack {
 	unsigned valgrind_id;
 };
 
-/* All that a short life needs is in the first two cache lines. A free G has none of the rest set. */
+/* All that a short life needs is in the first two cache lines. A million parked Gs need it to stay at four. */
 struct weir_coro {
 	struct sleeper sleeper;
 	struct weir_coro *next; /* in the global queue or a free list */
@@ -80,16 +80,18 @@ struct weir_coro {
 	struct machine *m;	/* where it runs, or last ran */
 	uint64_t id;		/* 0 when free */
 	void (*fn)(void *);
-	void *arg;
+	union {
+		void *arg;	 /* until it starts */
+		const char *why; /* it waits */
+	};
 	struct registers registers;
 	struct weir_context *context;
-	const char *why; /* it waits */
 	unsigned pins;
 	uint8_t pool;
 	bool panicking;
-	bool adorned; /* something below is set, and needs clearing at the end */
-
+	bool adorned; /* it has had a context or something below, which needs clearing at the end */
 	struct deferred *deferred;
+
 	struct scope *scope;
 	char *panic;
 	const _Atomic uint64_t *label;

@@ -14,7 +14,6 @@ import time
 from pathlib import Path
 
 import pytest
-
 from harness import BUILD, PATIENCE, SANITIZED, SOURCE, run, until
 
 SOURCES = sorted((SOURCE / "tests/system/coro").glob("*.c"))
@@ -32,7 +31,7 @@ def scenarios_in(*names):
 
 
 LANGUAGE = scenarios_in("channels", "control", "descriptors")
-SCHEDULING = scenarios_in("scheduling", "embedding")
+SCHEDULING = [name for name in scenarios_in("scheduling", "embedding") if name != "libc_survives_constant_preemption"]
 ONE_P_ONLY = {"a_spinner_and_a_reader_delay_little"}
 MANY_PS_ONLY = {"an_idle_p_steals"}
 # These count threads or descriptors, of which emulators and checkers have their own.
@@ -207,8 +206,8 @@ def test_a_trace_that_cannot_be_written_is_named(tmp_path):
 
 def test_link_time_optimisation_keeps_errno_and_the_switch(build):
     program = [build("-O2", "-flto", *LIBRARY)]
-    for procs in (1, 2, 8):
-        play("libc_survives_preemption", procs, program, env={"MALLOC_ARENA_MAX": "1"})
+    for name, procs in (("libc_survives_preemption", 1), ("libc_survives_constant_preemption", 3)):
+        play(name, procs, program, env={"MALLOC_ARENA_MAX": "1"})
     for name in ["registers_survive_switches", "a_pinned_coroutine_keeps_its_thread", *LANGUAGE]:
         play(name, 3, program)
 

@@ -195,6 +195,8 @@ SCENARIO(an_idle_p_steals)
 	weir_coro_preempt();
 }
 
+static long crowd_size, hog_ratio;
+
 static void
 use_libc(void *sink)
 {
@@ -207,10 +209,10 @@ use_libc(void *sink)
 		{ "/", O_WRONLY, EISDIR },
 	};
 	unsigned seed = weir_coro_id();
-	int kind = seed % 3, mine = 1000 + seed, hog = ++count % 16 == 0;
+	int kind = seed % 3, mine = 1000 + seed, hog = ++count % hog_ratio == 0;
 	int64_t hog_until = weir_now() + 40 * WEIR_MSEC;
 
-	for (int i = 0; i < 30 || (hog && weir_now() < hog_until); i++) {
+	for (int i = 0; i < 30 || (hog && (weir_now() < hog_until || (hog_ratio == 2 && count < crowd_size))); i++) {
 		char *block = malloc(2000 + next_random(&seed) % 30000); /* too large for the thread's own cache */
 
 		TRUE(block != NULL);
@@ -229,15 +231,29 @@ use_libc(void *sink)
 	}
 }
 
-/* One in sixteen never yields, and is frozen with whatever locks it holds. The rest move between threads. */
-SCENARIO(libc_survives_preemption)
+/* A hog never yields, and is frozen with whatever locks it holds. The rest move between threads. */
+static void
+crowd_libc(long size, long one_hog_in)
 {
 	FILE *sink = fopen("/dev/null", "we");
 
-	for (int i = 0; i < 320; i++)
+	crowd_size = size;
+	hog_ratio = one_hog_in;
+	for (int i = 0; i < size; i++)
 		spawn(use_libc, sink);
 	join();
 	fclose(sink);
+}
+
+SCENARIO(libc_survives_preemption)
+{
+	crowd_libc(320, 16);
+}
+
+/* No hog ends until all have begun. */
+SCENARIO(libc_survives_constant_preemption)
+{
+	crowd_libc(400, 2);
 }
 
 static void
