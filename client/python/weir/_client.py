@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import weakref
 from collections.abc import Iterable
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 from ._errors import JobFailed
-from ._native import IoVector, check, failure, libweir
+from ._native import INT_MAX, IoVector, check, failure, libweir
 from ._values import Duration, Moment, Payload, Priority, as_bytes, c_string, deadline, job_id, job_options
 from ._waiting import admit, awaitable, interruptibly
 
@@ -136,15 +137,16 @@ class Queue:
         keep: bool = False,
     ) -> int:
         """Submits a job and returns its id. Raises Busy if no permit comes within admit_timeout, by default 0.1 s."""
-        connection = self.client._connect()
-        submit, queue, id = connection.lib.weir_submit, connection.queue(self.name), c_uint64()
-        data = payload if type(payload) is bytes else as_bytes(payload)
+        connection = self.client._connection or self.client._connect()
+        queue = connection.queues.get(self.name) or connection.queue(self.name)
+        data, id = payload if type(payload) is bytes else as_bytes(payload), c_uint64()
         chosen = (priority, attempts, timeout, admit_timeout, delay, at, key, needs, keep)
-        if chosen == DEFAULT_OPTIONS:
-            status = submit(queue, data, len(data), None, byref(id))
+        if chosen == DEFAULT_OPTIONS and len(data) <= INT_MAX:  # ctypes passes a bare number as an int
+            status = connection.lib.weir_submit(queue, data, len(data), None, byref(id))
         else:
             options = job_options(*chosen)
-            status = admit(lambda: submit(queue, data, len(data), byref(options), byref(id)), options)
+            arguments = (queue, data, c_size_t(len(data)), byref(options), byref(id))
+            status = admit(functools.partial(connection.lib.weir_submit, *arguments), options)
         if status < 0:
             raise failure(status, f"submit to {self.name!r}")
         return id.value

@@ -12,6 +12,7 @@ from typing import Any
 
 from ._errors import Busy, Error, NoBroker, NoSuchJob, Timeout
 
+INT_MAX = 2**31 - 1
 NEVER = 2**63 - 1
 NOWAIT = -1
 ATTEMPTS_FOREVER = 2**32 - 1
@@ -50,12 +51,13 @@ class IoVector(ctypes.Structure):
     _fields_ = [("base", c_char_p), ("len", c_size_t)]
 
 
-# Each call's result, then its parameters.
+# Each call's result, then its parameters. Those that every job makes list none, and are given C values, as converting
+# them would nearly double their cost.
 CLIENT_CALLS: dict[str, tuple[Any, ...]] = {
     "weir_open": (c_int, c_void_p, c_char_p),
     "weir_close": (None, c_void_p),
     "weir_queue": (c_int, c_void_p, c_char_p, c_void_p),
-    "weir_submit": (c_int, c_void_p, c_char_p, c_size_t, c_void_p, c_void_p),
+    "weir_submit": (c_int,),
     "weir_submit_batch": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_void_p),
     "weir_call": (c_int, c_void_p, c_char_p, c_size_t, c_void_p, c_int64, c_void_p),
     "weir_wait": (c_int, c_void_p, c_uint64, c_int64, c_void_p),
@@ -81,7 +83,6 @@ WORKER_CALLS: dict[str, tuple[Any, ...]] = {
     "weir_job_reply": (c_int, c_void_p, c_char_p, c_size_t),
     "weir_job_error": (None, c_void_p, c_char_p),
     "weir_job_retry_after": (None, c_void_p, c_int64),
-    # Every job makes these calls. Converting parameters would double their cost, so they are given C values.
     "weir_worker_take": (c_int,),
     "weir_job_payload": (POINTER(c_char),),
     "weir_job_id": (c_uint64,),
