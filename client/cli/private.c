@@ -1,8 +1,9 @@
 /*
- * brokerd's keeper removes the folder as its last act. If it is killed along with its owner, the folder's lock is
- * released, and the next private broker of this user removes what they left.
+ * brokerd's keeper removes the folder as its last act. If it is killed along with its owner, their lock on the
+ * configuration file is released, and the next private broker of this user removes what they left.
  */
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
@@ -21,6 +22,7 @@
 #include "client/cli/private.h"
 
 #define FOLDER_PREFIX "/dev/shm/weir-private.%u."
+#define CONFIGURATION "weir.conf"
 
 enum { UNLOCKED_SECONDS = 10 }; /* for which a new folder may be without its lock */
 
@@ -36,6 +38,19 @@ static void
 remove_folder(void *folder)
 {
 	nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+static bool
+is_in_use(int folder)
+{
+	int file = openat(folder, CONFIGURATION, O_RDONLY | O_CLOEXEC);
+	bool locked;
+
+	if (file == -1)
+		return errno != ENOENT;
+	locked = flock(file, LOCK_EX | LOCK_NB) == -1;
+	close(file);
+	return locked;
 }
 
 static void
@@ -54,7 +69,7 @@ remove_abandoned(void)
 		if (fd == -1)
 			continue;
 		if (fstat(fd, &status) == 0 && status.st_uid == geteuid() &&
-		    status.st_mtime < time(NULL) - UNLOCKED_SECONDS && flock(fd, LOCK_EX | LOCK_NB) == 0)
+		    status.st_mtime < time(NULL) - UNLOCKED_SECONDS && !is_in_use(fd))
 			remove_folder(found.gl_pathv[i]);
 		close(fd);
 	}
@@ -93,25 +108,24 @@ private_broker_start(struct private_broker *broker, const char *configuration, .
 {
 	char file[sizeof(broker->folder) + 16], state[sizeof(file)];
 	char *argv[] = { sibling_program("brokerd"), "-b", broker->folder, "-c", file, "--state", state, NULL };
-	int log = memfd_create("brokerd.log", MFD_CLOEXEC), fd;
+	int log = memfd_create("brokerd.log", MFD_CLOEXEC);
 	va_list args;
 
 	remove_abandoned();
 	snprintf(broker->folder, sizeof(broker->folder), FOLDER_PREFIX "XXXXXX", geteuid());
 	if (log == -1 || mkdtemp(broker->folder) == NULL)
 		err(EX_CANTCREAT, "cannot make a folder in /dev/shm for a private broker");
-	snprintf(file, sizeof(file), "%s/weir.conf", broker->folder);
+	snprintf(file, sizeof(file), "%s/" CONFIGURATION, broker->folder);
 	snprintf(state, sizeof(state), "%s/state", broker->folder);
-	broker->lock = open(broker->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	broker->lock = open(file, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
 	va_start(args, configuration);
-	if (flock(broker->lock, LOCK_EX) == -1 || (fd = open(file, O_WRONLY | O_CREAT | O_CLOEXEC, 0600)) == -1 ||
-	    vdprintf(fd, configuration, args) < 0) {
+	if (broker->lock == -1 || flock(broker->lock, LOCK_EX) == -1 ||
+	    vdprintf(broker->lock, configuration, args) < 0) {
 		warn("cannot write %s", file);
 		remove_folder(broker->folder);
 		exit(EX_CANTCREAT);
 	}
 	va_end(args);
-	close(fd);
 	child_start(&broker->brokerd, argv, log, remove_folder, broker->folder);
 	while (!is_up(broker->folder))
 		if (child_has_ended(&broker->brokerd, 1))
