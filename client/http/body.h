@@ -17,6 +17,12 @@ struct body {
 	size_t charged; /* against --max-buffered */
 };
 
+static inline const char *
+body_bytes(const struct body *body)
+{
+	return body->data != NULL ? body->data : "";
+}
+
 /* 0, -EMSGSIZE past the limit, -ENOMEM, or -EAGAIN until another body is freed. */
 int body_append(struct body *, const char *data, size_t len);
 

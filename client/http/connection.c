@@ -1,10 +1,10 @@
 /*
  * connection.c - a connection's phases:
  *
- *	IDLE -> HEADERS -> BODY -> [ERRAND ->] ANSWER -> IDLE
- *			   |  ^
- *			   v  |			and from IDLE, HEADERS, BODY or ANSWER, at the deadline: CUT
- *			  STARVED
+ *	IDLE -> HEADERS -> BODY -> SERVED -> ANSWER -> IDLE
+ *			   ^ |     ^ |
+ *			   | v     | v		and from IDLE, HEADERS, BODY or ANSWER, at the deadline: CUT
+ *			 STARVED  ERRAND
  *
  * libmicrohttpd's own timeout counts from the last byte, so a sender of a byte a second would never meet it, and it
  * leaves out suspended connections, which STARVED and ERRAND are. It never closes those, so an errand's request lasts.
@@ -28,7 +28,7 @@
 #define HANGUP_INTERVAL WEIR_SEC  /* how often an errand's client is looked for */
 #define LAST_ANSWER_TIME WEIR_SEC /* to read an answer, once the grace has run out */
 
-enum phase { IDLE, HEADERS, BODY, STARVED, ERRAND, ANSWER, CUT };
+enum phase { IDLE, HEADERS, BODY, STARVED, SERVED, ERRAND, ANSWER, CUT };
 
 struct connection {
 	struct request request; /* first, so that it leads back here */
@@ -183,13 +183,14 @@ take_body(struct connection *c, const char *data, size_t *len)
 	return interject(c);
 }
 
+/* Given no answer, libmicrohttpd calls again in its next turn, at less cost than suspending. */
 static enum MHD_Result
-serve(struct connection *c)
+follow_up(struct connection *c)
 {
 	struct request *request = &c->request;
 
-	if (request->answer.status == 0)
-		request_serve(request);
+	if (request->gathered)
+		return MHD_YES;
 	if (request->answer.status == 0) {
 		int error = errand_start(request);
 
@@ -201,6 +202,15 @@ serve(struct connection *c)
 		answer_failure(&request->answer, error);
 	}
 	return send_answer(c);
+}
+
+static enum MHD_Result
+serve(struct connection *c)
+{
+	if (c->request.answer.status == 0)
+		request_serve(&c->request);
+	c->phase = SERVED;
+	return follow_up(c);
 }
 
 enum MHD_Result
@@ -217,11 +227,12 @@ connection_handle(void *arg, struct MHD_Connection *mhd, const char *path, const
 		return take_headers(c, method, path);
 	case BODY:
 		return *len > 0 ? take_body(c, data, len) : serve(c);
+	case SERVED:
+		return follow_up(c);
 	case STARVED:
 	case ERRAND:
-		return MHD_YES;
 	case ANSWER:
-		return c->request.answer.status != 0 ? send_answer(c) : MHD_YES;
+		return MHD_YES;
 	default:
 		return MHD_NO;
 	}
@@ -248,7 +259,7 @@ connection_completed(void *arg, struct MHD_Connection *mhd, void **context, enum
 void
 connection_errand_ended(struct request *request)
 {
-	enter((struct connection *)request, ANSWER, settings.request_timeout);
+	((struct connection *)request)->phase = SERVED;
 	MHD_resume_connection(request->connection);
 }
 
@@ -320,6 +331,7 @@ sweep(struct connection *c, int64_t now)
 		if (late)
 			cut(c, true);
 		break;
+	case SERVED:
 	case CUT:
 		break;
 	default:

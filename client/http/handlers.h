@@ -1,4 +1,4 @@
-/* handlers.h - what serves each route. All run in the event loop, and either make the answer or set the errand. */
+/* handlers.h - what serves each route. See request_serve(). */
 #ifndef WEIR_HTTP_HANDLERS_H
 #define WEIR_HTTP_HANDLERS_H
 

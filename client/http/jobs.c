@@ -1,126 +1,22 @@
-/* jobs.c - submitting jobs, and asking after them. */
+/* jobs.c - the routes that submit jobs, or ask after them. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/common/report.h"
+#include "client/http/admit.h"
 #include "client/http/broker.h"
 #include "client/http/handlers.h"
 #include "client/http/settings.h"
 
-#define ID_TEXT_MAX sizeof("\"18446744073709551615\", ")
 #define DEAD_LIST_DEFAULT 100
 #define DEAD_PREVIEW 256 /* bytes of each payload in a list */
-
-static const char *
-payload_of(const struct request *request)
-{
-	return request->body.data != NULL ? request->body.data : "";
-}
 
 static json_t *
 id_json(uint64_t id)
 {
 	return json_sprintf("%" PRIu64, id);
-}
-
-/* Written by hand, since this is the answer that is made tens of thousands of times a second. */
-static void
-answer_ids(struct answer *answer, const char *opening, const uint64_t *ids, size_t n, const char *closing)
-{
-	char *text = malloc(strlen(opening) + n * ID_TEXT_MAX + strlen(closing) + 1), *end;
-
-	if (text == NULL) {
-		answer_failure(answer, -EINPROGRESS);
-		return;
-	}
-	end = stpcpy(text, opening);
-	for (size_t i = 0; i < n; i++)
-		end += sprintf(end, i == 0 ? "\"%" PRIu64 "\"" : ", \"%" PRIu64 "\"", ids[i]);
-	end = stpcpy(end, closing);
-	answer_bytes(answer, MHD_HTTP_OK, TYPE_JSON, text, end - text);
-}
-
-/* The two admit_*() answer only if they succeed. */
-
-static int
-admit_job(struct request *request, const struct weir_job_opts *opts)
-{
-	struct weir_queue *queue;
-	uint64_t id;
-	int error = weir_queue(broker, request->queue, &queue);
-
-	if (error == 0 && (error = weir_submit(queue, payload_of(request), request->body.len, opts, &id)) == 0)
-		answer_ids(&request->answer, "{\"id\": ", &id, 1, "}\n");
-	return error;
-}
-
-static int
-admit_batch(struct request *request, const struct weir_job_opts *opts)
-{
-	const struct split *batch = &request->batch;
-	struct weir_queue *queue;
-	uint64_t *ids;
-	int error = weir_queue(broker, request->queue, &queue);
-
-	if (error < 0)
-		return error;
-	if ((ids = reallocarray(NULL, batch->count, sizeof(*ids))) == NULL)
-		return -ENOMEM;
-	if ((error = weir_submit_batch(queue, batch->elements, batch->count, opts, ids)) == 0)
-		answer_ids(&request->answer, "{\"ids\": [", ids, batch->count, "]}\n");
-	free(ids);
-	return error;
-}
-
-static int
-admit(struct request *request, const struct weir_job_opts *opts)
-{
-	return request->batch.count > 0 ? admit_batch(request, opts) : admit_job(request, opts);
-}
-
-static void
-admit_patiently(struct request *request)
-{
-	int error = admit(request, &request->opts);
-
-	if (error < 0)
-		answer_failure(&request->answer, error);
-}
-
-static bool
-needs_brokerd(const struct request *request)
-{
-	const struct weir_job_opts *opts = &request->opts;
-
-	return opts->key != NULL || opts->delay != 0 || opts->at != 0 || opts->nneeds > 0 ||
-	    !broker_queue_is_ordinary(request->queue);
-}
-
-/* Admits within the event loop when that takes no waiting, as it nearly always does. */
-static void
-submit(struct request *request)
-{
-	if (!needs_brokerd(request)) {
-		struct weir_job_opts opts = request->opts;
-		bool patient = opts.admit_timeout != WEIR_NOWAIT;
-		int error;
-
-		if (patient)
-			opts.admit_timeout = WEIR_ADMIT_PROBE;
-		if ((error = admit(request, &opts)) == 0)
-			return;
-		if (error != -EBUSY || !patient) {
-			answer_failure(&request->answer, error);
-			return;
-		}
-	}
-	if (body_charge(&request->body, request->batch.room * (sizeof(struct iovec) + sizeof(uint64_t))))
-		request->errand = admit_patiently;
-	else
-		answer_error(&request->answer, MHD_HTTP_SERVICE_UNAVAILABLE, "busy",
-		    "the requests that wait for admission fill --max-buffered; try again later");
 }
 
 /* For what a wait for request->id has just returned. */
@@ -160,7 +56,7 @@ call(struct request *request)
 	int error = weir_queue(broker, request->queue, &queue);
 
 	if (error == 0)
-		error = weir_call_id(queue, payload_of(request), request->body.len, &request->opts,
+		error = weir_call_id(queue, body_bytes(&request->body), request->body.len, &request->opts,
 		    wait_deadline(request), &request->id, &result);
 	/* Once the job is accepted, no answer may invite the sender to repeat it. */
 	if (request->id != 0)
@@ -175,7 +71,7 @@ serve_job(struct request *request)
 	if (request->wait != 0)
 		request->errand = call;
 	else
-		submit(request);
+		admit(request);
 }
 
 static enum split_format
@@ -211,17 +107,17 @@ refuse_batch(struct request *request, int error)
 void
 serve_batch(struct request *request)
 {
-	int error =
-	    split_batch(&request->batch, payload_of(request), request->body.len, format_of(request), &settings.batch);
+	int error = split_batch(
+	    &request->batch, body_bytes(&request->body), request->body.len, format_of(request), &settings.batch);
 
 	if (error == -ENOMEM)
 		answer_failure(&request->answer, error);
 	else if (error < 0)
 		refuse_batch(request, error);
 	else if (request->batch.count == 0)
-		answer_ids(&request->answer, "{\"ids\": [", NULL, 0, "]}\n");
+		answer_json(&request->answer, MHD_HTTP_OK, json_pack("{s[]}", "ids"));
 	else
-		submit(request);
+		admit(request);
 }
 
 static void

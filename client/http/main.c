@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "client/http/access.h"
+#include "client/http/admit.h"
 #include "client/http/broker.h"
 #include "client/http/connection.h"
 #include "client/http/errand.h"
@@ -171,6 +172,7 @@ run_event_loop(struct MHD_Daemon *daemon, int errands, int signals)
 			next_sweep = now + SWEEP_MSEC * WEIR_MSEC;
 		}
 		MHD_run(daemon);
+		admit_gathered();
 		if (fds[WATCH_SIGNALS].revents != 0)
 			stops = take_signal(signals, daemon, stops);
 	}

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/http/access.h"
+#include "client/http/admit.h"
 #include "client/http/broker.h"
 #include "client/http/handlers.h"
 #include "client/http/query.h"
@@ -184,6 +185,8 @@ request_serve(struct request *request)
 void
 request_free(struct request *request)
 {
+	if (request->gathered)
+		admit_gathered();
 	free((void *)request->opts.key);
 	free((void *)request->opts.needs);
 	body_free(&request->body);

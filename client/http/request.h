@@ -28,6 +28,7 @@ struct request {
 
 	struct body body;
 	struct split batch;
+	bool gathered; /* it waits for admit_gathered() */
 
 	/* What is left to do, if that may have to wait. It runs in a coroutine, and makes the answer. */
 	void (*errand)(struct request *);
@@ -45,7 +46,7 @@ request_header(const struct request *request, const char *name)
 /* With the headers in: finds the route and the body's limit, or makes the answer if the request is refused. */
 void request_begin(struct request *, const char *method, const char *path);
 
-/* With the body in: makes the answer or sets the errand. */
+/* With the body in: makes the answer, sets the errand, or leaves the request gathered. */
 void request_serve(struct request *);
 
 bool request_has_body(const struct request *);

@@ -69,6 +69,25 @@ def test_a_batch_is_admitted_whole_or_not_at_all(new_broker):
     assert broker.stats()["accepted"] == 2
 
 
+@pytest.mark.parametrize("cap", [1000, 10])
+def test_requests_that_arrive_together_get_their_own_answers(new_broker, cap):
+    broker = new_broker().start(f"[broker]\ncap = {cap}\n")
+    broker.submit("q", "0")
+    broker.submit("r", "0")
+    server = Server(broker)
+    server.process.send_signal(signal.SIGSTOP)
+    batches = [("qqqr"[n % 4], [b"%d.%d" % (n, i) for i in range(1 + n % 3)]) for n in range(16)]
+    peers = [server.begin(f"/v1/queues/{queue}/batch", b"[%s]" % b",".join(batch)) for queue, batch in batches]
+    server.process.send_signal(signal.SIGCONT)
+    accepted = 2
+    for (queue, batch), answer in zip(batches, map(receive, peers)):
+        if answer.status != 503:
+            assert payloads(server, answer) == batch and job(server, answer.json["ids"][0])["queue"] == queue
+            accepted += len(batch)
+    stats = broker.stats()
+    assert (stats["accepted"], stats["rejected"]) == (accepted, 33 - accepted) and accepted >= min(cap - 2, 33)
+
+
 def test_options_reach_the_job(server):
     first = server.post(JOBS + "?priority=HIGH&attempts=7&timeout=1m&admit-timeout=0").json["id"]
     assert [job(server, first)[name] for name in ("state", "priority", "max_attempts")] == ["queued", "high", 7]
