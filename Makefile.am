@@ -37,9 +37,13 @@ include client/cli/local.am
 include client/http/local.am
 include client/nats/local.am
 include client/python/local.am
+include man/local.am
 include packaging/local.am
 include tests/local.am
 include tests/chaos/local.am
+include tests/faults/local.am
+include tests/fuzz/local.am
+include tests/host/local.am
 include tests/model/local.am
 include tests/bench/local.am
 
