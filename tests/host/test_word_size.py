@@ -1,0 +1,32 @@
+"""A 32-bit client of a 64-bit broker."""
+
+import shutil
+from errno import EPROTO
+
+import pytest
+from harness import BUILD, SOURCE, run
+
+CROSS_CC = "i686-linux-gnu-gcc"
+
+
+@pytest.fixture
+def narrow(tmp_path):
+    if shutil.which(CROSS_CC) is None:
+        pytest.skip(f"needs {CROSS_CC}")
+    sources = [SOURCE / "tests/host/narrow.c", *SOURCE.glob("client/*.c"), *SOURCE.glob("lib/shm/*.c")]
+    flags = ["-static", "-pthread", "-include", BUILD / "config.h", f"-I{SOURCE}", f"-I{SOURCE}/include"]
+    run(CROSS_CC, *flags, "-o", tmp_path / "narrow", *sources, timeout=300)
+    return tmp_path / "narrow"
+
+
+def test_a_32_bit_client_is_refused_and_touches_nothing(narrow, broker):
+    broker.submit("q", "wide")
+    broker.kill()
+    before = broker.segment.read_bytes()
+    try:
+        said = run(narrow, env=broker.env).stdout.decode()
+    except OSError as error:
+        pytest.skip(f"this kernel runs no 32-bit x86 program: {error}")
+    assert said == f"{-EPROTO} the broker is a 64-bit program and this is a 32-bit one\n"
+    assert broker.segment.read_bytes() == before
+    assert broker.start().drain() == ["wide"]
