@@ -82,6 +82,27 @@ def durable(key: str, label: str, shape: str) -> Row:
     return Row(key, label, weir(shape, "durable"), redis(shape, mode="durable"), at_least=1)
 
 
+def against_go(procs: int) -> list[Row]:
+    def row(probe: str, label: str, at_most: float, metric: str = "time") -> Row:
+        ours = built(f"runtime {probe}", WEIR_MAXPROCS=str(procs))
+        theirs = built(f"gopeers {probe}", GOMAXPROCS=str(procs))
+        return Row(probe, label, Figure(ours, metric), Figure(theirs, metric), at_most=at_most)
+
+    return [
+        row("spawn", "spawn", 0.5),
+        row("yield", "yield", 0.4),
+        row("pingpong", "ping-pong", 0.5),
+        row("buffered", "buffered send", 1),
+        row("select", "select", 1),
+        row("skynet", "skynet", 1),
+        row("ticker", "ticker lateness", 1, "p50"),
+    ]
+
+
+def runtime(probe: str, metric: str) -> Figure:
+    return Figure(built(f"runtime {probe}", WEIR_MAXPROCS="1"), metric)
+
+
 def commands(tool: str) -> Figure:
     return Figure(script(f"commands.sh {tool}", tool), "time")
 
@@ -149,6 +170,18 @@ SECTIONS = [
             durable("64", "64 producers", "-p64"),
             durable("batch", "batches of 128", BATCH),
         ],
+    ),
+    Section("go-p1", "The coroutine runtime against Go, with one P", against_go(1)),
+    Section("go-p2", "The same with two Ps", against_go(2)),
+    Section(
+        "runtime",
+        "The runtime by itself, with one P",
+        [
+            Row("parked", "each of 1M parked", runtime("parked", "rss"), at_most=5 * 1024),
+            Row("delay", "beside spin and read", runtime("delay", "max"), at_most=30),
+            Row("sleepers", "1,000 sleep 100 ms", runtime("sleepers", "weir_sleep"), at_most=1000),
+        ],
+        once=True,
     ),
     Section(
         "commands",
