@@ -2,12 +2,32 @@
 #include <err.h>
 #include <limits.h>
 #include <sha2.h>
+#include <stdbool.h>
 #include <stdio.h>
 
 #include <weir/client.h>
 #include <weir/worker.h>
 
-/* Plain blocking C: while this waits for the disk, the worker's other jobs go on. */
+/* Plain blocking C: while this waits for a disk or a pipe, the worker's other jobs go on. */
+static bool
+digest_file(const char *path, char *digest)
+{
+	FILE *file = fopen(path, "re");
+	uint8_t block[16384];
+	SHA2_CTX context;
+	bool whole;
+
+	if (file == NULL)
+		return false;
+	SHA256Init(&context);
+	for (size_t n; (n = fread(block, 1, sizeof(block), file)) > 0;)
+		SHA256Update(&context, block, n);
+	whole = !ferror(file);
+	fclose(file);
+	SHA256End(&context, digest);
+	return whole;
+}
+
 static int
 sum(struct weir_job *job, void *arg)
 {
@@ -21,7 +41,7 @@ sum(struct weir_job *job, void *arg)
 		return WEIR_JOB_FATAL;
 	}
 	snprintf(path, sizeof(path), "%.*s", (int)len, name);
-	if (SHA256File(path, digest) == NULL) {
+	if (!digest_file(path, digest)) {
 		weir_job_error(job, "%s: %m", path);
 		return -1;
 	}
