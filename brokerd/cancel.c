@@ -46,6 +46,7 @@ finish_cancel(struct call *call, const struct job_view *was)
 	if (seat_find(was->id, &job) && (job.flags & SLOT_HAS_ROW)) {
 		db_begin(durability);
 		store_mark_cancelling(job.id);
+		db_force_sync();
 		rc = db_end();
 		STEP("cancel.noted");
 	}
@@ -67,10 +68,12 @@ cancel_stored(struct call *call, uint64_t id)
 	if ((found = store_find_stored(id, WITHOUT_PAYLOAD, &row)))
 		durability = durability_of(row.queue);
 	issued = found || era_history(id) == ID_ISSUED;
-	if ((rc = db_end()) == 0 && found && !row_has_ended(&row)) {
+	if ((rc = db_end()) == 0 && found && (!row_has_ended(&row) || row.state == ROW_CANCELLED)) {
 		db_begin(durability);
-		if (store_find_stored(id, WITHOUT_PAYLOAD, &row))
+		if (store_find_stored(id, WITHOUT_PAYLOAD, &row) && !row_has_ended(&row))
 			fate_end_waiting(&row, ROW_CANCELLED, CANCELLED_BY_REQUEST);
+		else
+			db_force_sync();
 		rc = fate_commit();
 		STEP("cancel.committed");
 		row.state = ROW_CANCELLED;
@@ -268,9 +271,8 @@ chores_work(int64_t now)
 	db_begin(end == chore->n ? SYNCED : UNSYNCED);
 	while (chore->next < end && !db_failed())
 		chore->count += chore->act(chore->ids[chore->next++]);
-	/* A commit that writes nothing syncs nothing, and the pieces before it need that. */
-	if (end == chore->n && end > PIECE)
-		store_set("chore", now);
+	if (end > PIECE)
+		db_force_sync(); /* for the pieces before the last */
 	rc = fate_commit();
 	STEP("chore.committed");
 	if (rc != 0 || (rc = outcomes_catch_up()) != 0)

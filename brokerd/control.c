@@ -254,6 +254,13 @@ socket_is_ours(void)
 	return lstat(brokerd.address.socket, &st) == 0 && st.st_ino == listener.inode;
 }
 
+static void
+remove_socket(void)
+{
+	if (socket_is_ours())
+		unlink(brokerd.address.socket);
+}
+
 /* Binds fd and gives the socket its mode and group. The umask keeps it private until then. */
 static int
 bind_socket(int fd)
@@ -314,6 +321,7 @@ control_open(void (*serve)(struct call *))
 	int rc;
 
 	serve_call = serve;
+	brokerd.last_act = remove_socket;
 	if ((rc = listen_anew()) != 0)
 		die(exit_status(rc), "cannot listen at %s: %s; if another user put it there, have it removed",
 		    brokerd.address.socket, strerror(-rc));
@@ -334,8 +342,7 @@ control_drain(void)
 {
 	struct client *client;
 
-	if (socket_is_ours())
-		unlink(brokerd.address.socket);
+	remove_socket();
 	close_listener();
 	LIST_FOREACH(client, &clients, link) {
 		shutdown(client->fd, SHUT_RD);

@@ -1,8 +1,10 @@
 #include <ctype.h>
 #include <errno.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sysexits.h>
 #include <time.h>
 #include <unistd.h>
@@ -52,6 +54,8 @@ die(int status, const char *format, ...)
 	va_start(args, format);
 	log_line(format, args);
 	va_end(args);
+	if (brokerd.last_act != NULL)
+		brokerd.last_act();
 	_exit(status);
 }
 
@@ -95,6 +99,21 @@ on_readable(int fd, event_callback_fn fn, void *arg)
 	if (event_add(event, NULL) != 0)
 		die(EX_OSERR, "cannot watch a descriptor: %m");
 	return event;
+}
+
+pthread_t
+start_thread(void *(*fn)(void *), void *arg)
+{
+	sigset_t all, before;
+	pthread_t thread;
+	int error;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	if ((error = pthread_create(&thread, NULL, fn, arg)) != 0)
+		die(EX_OSERR, "cannot start a thread: %s", strerror(error));
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return thread;
 }
 
 void

@@ -13,6 +13,8 @@
 
 #include <sys/param.h>
 
+#include <pthread.h>
+
 #include <event2/event.h>
 
 #include "brokerd/config.h"
@@ -30,8 +32,9 @@ struct daemon {
 	struct config *config;
 	struct event_base *events;
 	struct segment *segment;
-	bool draining;	    /* the gate is closed, and the segment's jobs are about to be saved */
-	bool link_in_doubt; /* someone may have removed the segment's file */
+	bool draining;		/* the gate is closed, and the segment's jobs are about to be saved */
+	bool link_in_doubt;	/* someone may have removed the segment's file */
+	void (*last_act)(void); /* before die() exits, or NULL */
 };
 
 extern struct daemon brokerd;
@@ -46,6 +49,9 @@ void *must(void *allocated) __attribute__((returns_nonnull));
 
 /* Calls fn whenever fd is readable. */
 struct event *on_readable(int fd, event_callback_fn fn, void *arg);
+
+/* A thread that gets no signals. */
+pthread_t start_thread(void *(*fn)(void *), void *arg);
 
 /* A list of ids or indexes that grows. */
 struct numbers {

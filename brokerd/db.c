@@ -10,9 +10,11 @@
 #include "brokerd/daemon.h"
 #include "brokerd/db.h"
 #include "brokerd/schema.h"
+#include "brokerd/understudy.h"
 
 #define CHECKED_AT_START (256 << 20) /* a larger file would make the start too slow; `weir check` reads it all */
 #define LEFT_UNTOUCHED "it is left untouched: restore it from a backup, or move the folder away to start afresh"
+#define WRITE_SOMETHING "REPLACE INTO setting VALUES ('spoiler', random())"
 
 enum { CACHE_SIZE = 251, SPARE_PAGES = 256 };
 
@@ -131,7 +133,10 @@ db_step(sqlite3_stmt *statement)
 
 	if (db.error != 0)
 		return false;
-	if ((code = sqlite3_step(statement)) != SQLITE_ROW && code != SQLITE_DONE)
+	baton_put_down();
+	code = sqlite3_step(statement);
+	baton_pick_up();
+	if (code != SQLITE_ROW && code != SQLITE_DONE)
 		fail(code);
 	return code == SQLITE_ROW;
 }
@@ -190,8 +195,14 @@ static void
 spoil_failed_commit(void)
 {
 	db.durability = UNSYNCED;
-	sqlite3_exec(db.handle, "PRAGMA synchronous = NORMAL; REPLACE INTO setting VALUES ('spoiler', random())", NULL,
-	    NULL, NULL);
+	sqlite3_exec(db.handle, "PRAGMA synchronous = NORMAL; " WRITE_SOMETHING, NULL, NULL, NULL);
+}
+
+void
+db_force_sync(void)
+{
+	if (db.durability == SYNCED)
+		db_run(WRITE_SOMETHING, NULL);
 }
 
 int
@@ -237,7 +248,9 @@ db_shrink(void)
 	if (spare - 256 > MAX(SPARE_PAGES, (pages - 256) / 4))
 		return true;
 	/* The file is cut only by a checkpoint. */
+	baton_put_down();
 	sqlite3_wal_checkpoint(db.handle, NULL);
+	baton_pick_up();
 	return false;
 }
 

@@ -26,6 +26,8 @@ void db_begin(enum durability);
 int db_end(void);	    /* 0, -ENOSPC or -EIO */
 bool db_failed(void);	    /* so far */
 const char *db_fault(void); /* a sentence about the last error */
+/* A commit that changes nothing syncs nothing. This makes a SYNCED one vouch for all that it has read, too. */
+void db_force_sync(void);
 
 struct db_value {
 	int type; /* SQLITE_INTEGER and so on; 0 ends a list */

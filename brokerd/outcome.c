@@ -207,7 +207,8 @@ conclude(const struct verdict *verdict)
 
 	/* Whoever is told finds the permit back and the outcome counted, and by then the slot is another job's. */
 	if (waits_exist(job->id))
-		reply = memcpy(must(malloc(len + 1)), error != NULL ? error : job->reply, len);
+		reply = error != NULL ? must(strdup(error)) :
+					memcpy(must(malloc(job->reply_len + 1)), job->reply, job->reply_len);
 	seat_vacate(job->index);
 	broker_conclude(brokerd.segment, job->index, outcome, error);
 	STEP("outcome.concluded");
@@ -250,6 +251,22 @@ void
 outcomes_work(int64_t now)
 {
 	settle_batch(now);
+}
+
+void
+outcomes_rerun_crashed(void)
+{
+	struct verdict verdict;
+	const struct job_view *job = &verdict.job;
+
+	for (uint32_t i = brokerd.segment->geometry.max_cap; i > 0 && broker_receive(brokerd.segment, &verdict.job);
+	     i--) {
+		if (job->reason == REASON_CRASHED && !may_have_row(job) && judge(&verdict, clock_now()) &&
+		    verdict.outcome == ROW_ADMITTED)
+			broker_requeue(brokerd.segment, job->index);
+		else
+			seat_set_alarm(job->index, 0);
+	}
 }
 
 int

@@ -8,5 +8,7 @@
 void outcomes_work(int64_t now);
 /* The same, until none is due. Returns the store's error, if it has left any outcome unrecorded. */
 int outcomes_catch_up(void);
+/* Empties the inbox, and deals only with the reruns after a crash that do not concern the store. */
+void outcomes_rerun_crashed(void);
 
 #endif

@@ -127,13 +127,14 @@ become_user(const struct pool_config *pool)
 	setenv("LOGNAME", user->pw_name, 1);
 }
 
-/* brokerd's other thread takes no lock, so the child may call what it likes. */
+/* brokerd's other threads take no lock while this one runs, so the child may call what it likes. */
 static _Noreturn void
 run_worker(const struct pool_config *pool, const char *broker, int leash)
 {
 	sigset_t none;
 	char go;
 
+	brokerd.last_act = NULL;
 	/* A session of its own: Ctrl-C is for brokerd, and a worker outlives kill -9 of it. */
 	setsid();
 	for (int i = 1; i < NSIG; i++)

@@ -222,6 +222,7 @@ is_duplicate(struct call *call)
 		return false;
 	if ((row.flags &= ROW_KEEP | ROW_CALLED) != 0)
 		store_add_flags(admission->ids[0], row.flags);
+	db_force_sync(); /* the last brokerd may have died between writing that job and syncing it */
 	return true;
 }
 

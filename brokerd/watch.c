@@ -3,12 +3,12 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
-#include <string.h>
 #include <sysexits.h>
 #include <unistd.h>
 
+#include "brokerd/outcome.h"
 #include "brokerd/seats.h"
+#include "brokerd/understudy.h"
 #include "brokerd/watch.h"
 
 /*
@@ -109,6 +109,16 @@ watch_work(int64_t now)
 	return deaths.next_look = deaths.fd < 0 ? now + pauses[NPAUSES - 1] : WEIR_NEVER;
 }
 
+/* So that a slow disk costs the jobs of a worker that dies nothing. */
+static void
+recover_meanwhile(void)
+{
+	if (brokerd.draining)
+		return;
+	broker_recover(brokerd.segment, on_death, NULL);
+	outcomes_rerun_crashed();
+}
+
 void
 watch_look_once(void)
 {
@@ -136,9 +146,6 @@ watch_file(void)
 void
 watch_start(void)
 {
-	sigset_t all, before;
-	int error;
-
 	watch_file();
 	watch_expect_death();
 	if ((doorbell.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
@@ -147,16 +154,14 @@ watch_start(void)
 	doorbell.rung = false;
 	doorbell.quitting = false;
 	sem_init(&doorbell.answered, 0, 0);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	if ((error = pthread_create(&doorbell.thread, NULL, mind_door, brokerd.segment)) != 0)
-		die(EX_OSERR, "cannot start a thread: %s", strerror(error));
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	doorbell.thread = start_thread(mind_door, brokerd.segment);
+	understudy_cast(recover_meanwhile);
 }
 
 void
 watch_stop(void)
 {
+	understudy_cast(NULL);
 	doorbell.quitting = true;
 	broker_interrupt(brokerd.segment);
 	sem_post(&doorbell.answered);

@@ -1,0 +1,83 @@
+"""For the tests of brokerd: a worker that acts out its payloads, and ways to see jobs and meddle with the host."""
+
+import json
+import os
+from collections import namedtuple
+
+from harness import BUILD, until
+
+ACTOR = BUILD / "tests/system/actor"
+
+Event = namedtuple("Event", "kind pid id attempt time payload")
+
+
+class Stage:
+    """The log that a broker's actors share."""
+
+    def __init__(self, broker, queue="q"):
+        self.broker = broker
+        self.queue = queue
+        self.log = broker.folder / f"{queue}.log"
+        self.log.touch()
+        self.command = f"{ACTOR} {queue} {self.log}"
+
+    def actor(self, concurrency=1):
+        return self.broker.spawn(ACTOR, self.queue, self.log, concurrency)
+
+    def events(self):
+        lines = (line.split(" ", 5) for line in self.log.read_text().split("\n")[:-1])
+        return [Event(k, int(pid), id, int(n), int(ns) / 1e9, payload) for k, pid, id, n, ns, payload in lines]
+
+    def starts(self, at_least=0):
+        def found():
+            return [event for event in self.events() if event.kind == "start"]
+
+        until(lambda: len(found()) >= at_least, f"{at_least} starts")
+        return found()
+
+    def drain(self):
+        """Runs all that the queue has, and returns every start so far."""
+        actor = self.actor()
+        self.broker.weir("wait", "--queue", self.queue)
+        actor.kill()
+        actor.wait()
+        return self.starts()
+
+
+def show(broker, id):
+    return json.loads(broker.weir("show", "--json", id).stdout)
+
+
+def listed(broker, *args):
+    return json.loads(broker.weir("list", "--json", *args).stdout)
+
+
+def until_state(broker, id, state):
+    return until(lambda: (job := show(broker, id))["state"] == state and job, f"job {id} to be {state}")
+
+
+def submit_lines(broker, payloads, *args):
+    return broker.submit("--lines", *args, input="".join(f"{payload}\n" for payload in payloads).encode())
+
+
+def lose_segment(broker):
+    """What a loss of power does to memory."""
+    broker.kill()
+    broker.segment.unlink()
+
+
+def restart(broker, how):
+    """Ends brokerd in one of three ways, and starts the next."""
+    {"stop": broker.stop, "kill": broker.kill, "lose": lambda: lose_segment(broker)}[how]()
+    broker.start()
+
+
+def start_meddled(broker, config):
+    """Starts brokerd with tests/system/meddler.c, and returns the folder that steers it."""
+    plain = broker.env
+    asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    preload = str(BUILD / "tests/system/.libs/meddler.so")
+    broker.env = {**plain, "LD_PRELOAD": preload, "MEDDLER": str(broker.folder), "ASAN_OPTIONS": asan}
+    broker.start(config)
+    broker.env = plain
+    return broker.folder

@@ -1,0 +1,96 @@
+/* actor QUEUE LOG [CONCURRENCY]: a worker whose handler does what the payload says, and logs each start and end. */
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <weir/client.h>
+#include <weir/coro.h>
+#include <weir/worker.h>
+
+static struct weir_queue *own_queue;
+static int log_fd;
+
+static void
+note(const struct weir_job *job, const char *event, const char *payload)
+{
+	dprintf(log_fd, "%s %d %" PRIu64 " %u %" PRId64 " %s\n", event, getpid(), weir_job_id(job),
+	    weir_job_attempt(job), weir_now(), payload);
+}
+
+/* Both calls need a permit, and the handler's own job holds one. */
+static int
+nest(struct weir_job *job)
+{
+	struct weir_result *result = NULL;
+	int submitted = weir_submit(own_queue, "ok", 2, NULL, NULL);
+	int called = weir_call(own_queue, "ok", 2, NULL, WEIR_NEVER, &result);
+
+	weir_result_close(result);
+	return submitted == -EBUSY && called == -EBUSY ? weir_job_reply(job, "busy", 4) : WEIR_JOB_FATAL;
+}
+
+static int
+act(struct weir_job *job, const char *part)
+{
+	if (strcmp(part, "fail") == 0 || strcmp(part, "fatal") == 0) {
+		weir_job_error(job, "attempt %u failed", weir_job_attempt(job));
+		return strcmp(part, "fatal") == 0 ? WEIR_JOB_FATAL : 1;
+	}
+	if (strcmp(part, "later") == 0 && weir_job_attempt(job) == 1) {
+		weir_job_retry_after(job, 200 * WEIR_MSEC);
+		return 1;
+	}
+	if (strcmp(part, "crash") == 0)
+		raise(SIGKILL);
+	while (strcmp(part, "deaf") == 0)
+		pause();
+	if (strcmp(part, "patient") == 0)
+		return weir_sleep(3600 * WEIR_SEC);
+	if (strcmp(part, "slow") == 0)
+		return weir_sleep(30 * WEIR_MSEC);
+	if (strcmp(part, "nest") == 0)
+		return nest(job);
+	return weir_job_reply(job, part, strlen(part));
+}
+
+static int
+handle(struct weir_job *job, void *arg)
+{
+	size_t len;
+	const char *payload = weir_job_payload(job, &len);
+	char part[32];
+	int status;
+
+	(void)arg;
+	snprintf(part, sizeof(part), "%.*s", (int)len, payload);
+	note(job, "start", part);
+	status = act(job, part);
+	note(job, "end", part);
+	return status;
+}
+
+int
+main(int argc, char **argv)
+{
+	struct weir_worker_opts options = WEIR_WORKER_OPTS_INIT;
+	struct weir_worker *worker;
+	struct weir *client;
+	int rc;
+
+	if (argc < 3 || (log_fd = open(argv[2], O_WRONLY | O_APPEND | O_CREAT, 0666)) < 0)
+		errx(2, "usage: actor QUEUE LOG [CONCURRENCY]");
+	options.concurrency = argc > 3 ? strtoul(argv[3], NULL, 10) : 1;
+	if ((rc = weir_open(&client, NULL)) != 0 || (rc = weir_queue(client, argv[1], &own_queue)) != 0 ||
+	    (rc = weir_worker_open(&worker, NULL, &options)) != 0 ||
+	    (rc = weir_worker_handle(worker, argv[1], handle, NULL)) != 0 || (rc = weir_worker_run(worker)) != 0)
+		errx(1, "%s", weir_strerror(rc));
+	weir_worker_close(worker);
+	weir_close(client);
+	return 0;
+}
