@@ -17,6 +17,7 @@
 
 #include "brokerd/daemon.h"
 #include "brokerd/host.h"
+#include "lib/shm/registry.h"
 
 /* A brokerd that has just been killed holds its locks for a moment more. */
 enum { LOCK_TRIES = 50, LOCK_PAUSE_USEC = 10000 };
@@ -103,11 +104,9 @@ is_bound_by_stranger(const struct sockaddr_un *address, socklen_t len)
 	socklen_t size = sizeof(peer);
 	bool ours;
 
-	/* A brokerd listens but never accepts, so its backlog may be full. */
-	if (connect(fd, (const struct sockaddr *)address, len) != 0)
-		ours = errno == EAGAIN;
-	else
-		ours = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+	/* Anyone can fill its backlog, so one that cannot be reached counts as a stranger's. */
+	ours = connect(fd, (const struct sockaddr *)address, len) == 0 &&
+	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 	close(fd);
 	return !ours;
 }
@@ -140,17 +139,45 @@ static void
 claim_folder(void)
 {
 	const char *path = brokerd.address.name;
-	gid_t group = brokerd.config->group;
 	struct statfs fs;
 
-	if (make_folders(path, 0755, 0700) && group != (gid_t)-1 &&
-	    (chown(path, -1, group) != 0 || chmod(path, 0750) != 0))
-		die(EX_NOPERM, "cannot give %s to group %u: %m; brokerd's user must be a member", path, group);
+	/* Anyone may pass through it: its files have modes of their own, which follow a change of group. */
+	if (make_folders(path, 0755, 0700))
+		chmod(path, 0711);
 	if ((name_lock = lock_folder(path)) < 0)
 		die(EX_UNAVAILABLE, ALREADY_RUNNING, path);
 	if (fstatfs(name_lock, &fs) == 0 && fs.f_type != TMPFS_MAGIC)
 		say("%s is not on a tmpfs, so the kernel will keep writing the segment to disk; use a folder under /run",
 		    path);
+}
+
+/* The name's lock does not reach into another network namespace, and the segment's does. */
+static void
+yield_to_segments_brokerd(void)
+{
+	struct segment *segment;
+
+	if (segment_attach(&segment, &brokerd.address) != 0)
+		return;
+	for (int i = 0; registry_is_locked(segment->fd, BROKER); i++) {
+		if (i == LOCK_TRIES)
+			die(EX_UNAVAILABLE, ALREADY_RUNNING, brokerd.address.name);
+		usleep(LOCK_PAUSE_USEC);
+	}
+	segment_detach(segment);
+}
+
+void
+host_reclaim(void)
+{
+	struct stat held, named;
+
+	if (!brokerd.address.folder ||
+	    (fstat(name_lock, &held) == 0 && stat(brokerd.address.name, &named) == 0 && held.st_dev == named.st_dev &&
+		held.st_ino == named.st_ino))
+		return;
+	close(name_lock);
+	claim_folder();
 }
 
 void
@@ -160,6 +187,7 @@ host_claim(void)
 		claim_folder();
 	else
 		lock_name();
+	yield_to_segments_brokerd();
 	make_folders(brokerd.state_path, 0700, 0700);
 	if ((state_lock = lock_folder(brokerd.state_path)) < 0)
 		die(EX_UNAVAILABLE, "another brokerd is using the state folder %s; give each broker its own",

@@ -8,6 +8,8 @@ char *host_default_state(const struct address *); /* exits if there is no home t
 
 /* Makes the folders, and takes the broker's name and the state folder for this process alone, or exits. */
 void host_claim(void);
+/* After someone has removed a folder broker's folder: makes it again, or exits if another brokerd has. */
+void host_reclaim(void);
 void host_release(void);
 
 /* Forks. The parent exits with 0 once the child has called host_ready(), or else as the child does. */

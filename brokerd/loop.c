@@ -22,6 +22,8 @@
 #define SWEEP_EVERY WEIR_SEC
 #define TIDY_PAUSE (5 * WEIR_MSEC)
 #define REPAIR_GRACE (5 * WEIR_SEC) /* short, since nothing is admitted meanwhile */
+#define UNLINKED_SEGMENT "the segment was unlinked"
+#define REMOVE_IPC " (systemd-logind's RemoveIPC does that at a logout; a folder broker under /run is safe from it)"
 
 enum { SWEEPS_PER_MENDING = 5, EXPIRED_AT_ONCE = 1000 };
 
@@ -106,9 +108,7 @@ check_segment(void)
 		return;
 	brokerd.link_in_doubt = false;
 	if (!segment_is_linked(brokerd.segment))
-		stop_and_rebuild("the segment was unlinked (systemd-logind's RemoveIPC does that at a logout; "
-				 "a folder broker under /run is safe from it)",
-		    REPAIR_GRACE);
+		stop_and_rebuild(brokerd.address.folder ? UNLINKED_SEGMENT : UNLINKED_SEGMENT REMOVE_IPC, REPAIR_GRACE);
 	else if (broker_is_stopping(brokerd.segment))
 		stop_and_rebuild("the segment's gate is damaged", REPAIR_GRACE);
 }

@@ -112,5 +112,5 @@ serve(struct call *call)
 	if (services[op].owner_only && !call_is_from_owner(call))
 		call_refuse(call, -EACCES, "only the user who runs the broker, and root, may do that");
 	else
-		services[op].fn(call);
+		services[op].fn(call); /* NOLINT(*.CallAndMessage): request_decode() lets no other op through */
 }

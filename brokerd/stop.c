@@ -156,6 +156,7 @@ rebuild(void)
 	watch_stop();
 	broker_remove(brokerd.segment);
 	segment_detach(brokerd.segment);
+	host_reclaim();
 	start_new_segment();
 	watch_start();
 	control_mend();

@@ -6,7 +6,7 @@ import signal
 import pytest
 from commands import children_of, until_gone
 from harness import PATIENCE, run
-from untidy import container, unshare
+from untidy import EX_UNAVAILABLE, container, unshare
 
 
 @pytest.fixture
@@ -94,6 +94,16 @@ def test_the_folder_may_be_mounted_under_another_path(broker, tmp_path):
     script = 'mount --bind "$0" "$1" && exec weir -b "$1" submit q --key k mounted'
     run(*unshare("--mount", "--keep-caps"), "sh", "-c", script, broker.name, tmp_path, env=broker.env)
     assert broker.drain() == ["mounted"]
+
+
+def test_a_second_brokerd_in_another_container_is_refused(new_broker, kind):
+    broker = new_broker(kind).start()
+    job = broker.submit("q", "job", "--key", "k")
+    inode = broker.socket.stat().st_ino
+    assert "running" in broker.refusal(EX_UNAVAILABLE, state=broker.folder / "other", within=container())
+    assert broker.socket.stat().st_ino == inode
+    assert broker.submit("q", "job", "--key", "k") == job
+    assert broker.drain() == ["job"]
 
 
 def test_brokerd_as_pid_1_stops_in_order_at_sigterm(broker):

@@ -79,7 +79,7 @@ class Stream(threading.Thread):
         self.join(PATIENCE)
 
 
-@pytest.mark.parametrize("kind, remove", REMOVALS[:3])
+@pytest.mark.parametrize("kind, remove", REMOVALS)
 def test_a_segment_removed_under_load_is_reported_and_costs_no_job(new_broker, kind, remove):
     broker = new_broker(kind).start("cap = 16")
     identity, ran = broker.stats()["identity"], broker.folder / "ran"

@@ -64,6 +64,16 @@ def test_anyone_else_is_told_that_it_is_not_allowed(new_broker, config, user, se
     assert broker.drain() == ["secret"]
 
 
+def test_the_group_can_be_given_and_taken_away(new_broker):
+    broker = new_broker("folder", OWNER).start("")
+    broker.submit("q", "first")
+    broker.stop()
+    broker.start(SHARED).submit("q", "second", user=MEMBER)
+    broker.stop()
+    broker.start("").submit("q", "third", user=MEMBER, status=EX_NOPERM)
+    assert broker.drain() == ["first", "second"]
+
+
 def test_another_users_worker_is_recovered_and_held_to_a_timeout(new_broker):
     broker = new_broker("folder", OWNER).start(SHARED + "[queue q]\nkill_after = 50ms")
     broker.submit("q", "job")
