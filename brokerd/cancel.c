@@ -180,7 +180,7 @@ find_dead_letter(uint64_t id, struct row *row)
 static uint64_t
 key_holder(const struct row *row)
 {
-	return row->key_len != 0 ? store_find_key(row->queue, row->key, row->key_len) : 0;
+	return row->key_len != 0 ? store_find_key(row) : 0;
 }
 
 static bool

@@ -103,12 +103,13 @@ store_find_stored(uint64_t id, enum payloads payloads, struct row *row)
 	return store_next(db_query(SELECT_STORED "WHERE id = ?2", WITH(NUMBER(payloads), NUMBER(id))), row);
 }
 
+/* An imported job may be the very one that has the key here, which ends unrun once its export is acknowledged. */
 uint64_t
-store_find_key(const char *queue, const void *key, size_t len)
+store_find_key(const struct row *row)
 {
-	return db_number("SELECT id FROM admitted WHERE key = ?1 AND queue = ?2 UNION ALL "
-			 "SELECT id FROM stored WHERE key = ?1 AND queue = ?2 AND ended IS NULL",
-	    WITH(BLOB(key, len), TEXT(queue)), 0);
+	return db_number("SELECT id FROM admitted WHERE key = ?1 AND queue = ?2 AND flags & ?3 = ?3 UNION ALL "
+			 "SELECT id FROM stored WHERE key = ?1 AND queue = ?2 AND flags & ?3 = ?3 AND ended IS NULL",
+	    WITH(BLOB(row->key, row->key_len), TEXT(row->queue), NUMBER(row->flags & ROW_IMPORTED)), 0);
 }
 
 sqlite3_stmt *

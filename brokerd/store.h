@@ -53,7 +53,7 @@ struct row row_of_slot(const struct job_view *, const char *queue);
 
 bool store_find_admitted(uint64_t id, struct row *);
 bool store_find_stored(uint64_t id, enum payloads, struct row *);
-uint64_t store_find_key(const char *queue, const void *key, size_t len); /* the live job that has it, or 0 */
+uint64_t store_find_key(const struct row *); /* the live job that has this one's key, or 0 */
 
 /* Cursors, for store_next(). */
 sqlite3_stmt *store_due(const char *queue, int priority, int64_t now);

@@ -218,7 +218,7 @@ is_duplicate(struct call *call)
 	struct admission *admission = call->work;
 	struct row row = row_of_request(&call->request);
 
-	if (row.key_len == 0 || (admission->ids[0] = store_find_key(row.queue, row.key, row.key_len)) == 0)
+	if (row.key_len == 0 || (admission->ids[0] = store_find_key(&row)) == 0)
 		return false;
 	if ((row.flags &= ROW_KEEP | ROW_CALLED) != 0)
 		store_add_flags(admission->ids[0], row.flags);
