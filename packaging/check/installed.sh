@@ -1,7 +1,7 @@
 #!/bin/bash
 # installed.sh BINDIR LIBDIR MANDIR DOCDIR
 # Uses an installed Weir as a newcomer would: from the shell, from C and from Python.
-#   PYTHON_SOURCE	the Python package, for pip to install; if unset, $PYTHON must have it already
+#   PYTHON_SOURCE	the Python package, for pip to install; if unset, $PYTHON must find the installed one
 #   UNITS		the folder of the systemd units, if the programs are where those say
 set -euo pipefail
 bindir=$1 libdir=$2 mandir=$3 docdir=$4
@@ -68,9 +68,9 @@ import importlib.resources, weir
 print(weir.Client().queue("c").call("from Python"), (importlib.resources.files(weir) / "py.typed").is_file())'
 weir check >/dev/null
 
-# The manual has every program and every exported call.
+# The manual has every program and every public call.
 for name in brokerd weir weir-http weir-s3 \
-	$(nm -D --defined-only "$libdir"/libweir*.so | awk '$2 == "T" { sub(/@.*/, "", $3); print $3 }' | sort -u); do
+	$(nm -D --defined-only "$libdir"/libweir*.so | awk '$2 == "T" && $3 !~ /@WEIR_PRIVATE/ { sub(/@.*/, "", $3); print $3 }' | sort -u); do
 	pages=("$mandir"/man?/"$name".[1-8]*)
 	[ -f "${pages[0]}" ] || undocumented+=" $name"
 done

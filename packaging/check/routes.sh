@@ -37,7 +37,7 @@ from_package() {
 }
 
 from_clone() {
-	local prefix=$scratch/clone/prefix
+	local prefix=$scratch/home/.local
 	cd "$scratch/clone/source"
 	as_user autoreconf -fi
 	as_user ./configure --prefix="$prefix" CFLAGS=-O0
@@ -46,9 +46,9 @@ from_clone() {
 	cd ..
 	mv source/client/python python
 	rm -rf source
-	local use=(PYTHON_SOURCE="$PWD/python" bash "$scratch/check/installed.sh" "$prefix"/{bin,lib,share/man,share/doc/weir})
+	local use=(bash "$scratch/check/installed.sh" "$prefix"/{bin,lib,share/man,share/doc/weir})
 	as_user "${use[@]}"
-	[ "$UID" != 0 ] || env -u LD_LIBRARY_PATH -u PYTHONPATH "${use[@]}"
+	[ "$UID" != 0 ] || env -u LD_LIBRARY_PATH -u PYTHONPATH PYTHON_SOURCE="$PWD/python" "${use[@]}"
 }
 
 mkdir -p "$scratch"/{home,tarball,package/source}
