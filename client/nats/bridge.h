@@ -1,0 +1,41 @@
+/*
+ * bridge.h - what the parts of weir-nats share.
+ *
+ * A queue has a thread for each direction in which its jobs go: an exporter, an importer, or for overflow both. They
+ * share one connection to NATS. The bridge keeps nothing on disk, and may be killed at any instruction: a job is
+ * always the broker's or the stream's, and for a while both.
+ */
+#ifndef WEIR_NATS_BRIDGE_H
+#define WEIR_NATS_BRIDGE_H
+
+#include <stdatomic.h>
+
+#include <nats/nats.h>
+#include <weir/client.h>
+
+#include "client/nats/config.h"
+
+#define BRIDGE_NAME "weir-nats" /* an exporter's, among the broker's workers */
+
+enum figure { EXPORTED, STREAM_FULL, IMPORTED, REDELIVERED, SET_ASIDE, UNACKNOWLEDGED, FIGURES };
+
+struct bridge {
+	const char *broker;
+	struct weir *weir;
+	struct server *server;
+	_Atomic int64_t stop_by; /* 0 until a stop begins */
+};
+
+/* One queue, as its threads see it. */
+struct lane {
+	struct bridge *bridge;
+	const struct route *route;
+	_Atomic uint64_t figures[FIGURES];
+	_Atomic bool warned_of_bytes;
+};
+
+/* The threads. Each takes a struct lane. */
+void *export_run(void *);
+void *import_run(void *);
+
+#endif

@@ -1,0 +1,310 @@
+/*
+ * export.c - takes a queue's jobs as a worker would, and publishes them.
+ *
+ * A job is finished only when JetStream has acknowledged it. On any other answer, or none, it goes back to the front
+ * of its queue with no attempt used, as it does if the bridge dies. It is later sent again under the same message id.
+ *
+ * How many are on their way at once grows with each acknowledgement and falls to one at each refusal, so that a full or
+ * absent stream is probed with one job while the others stay in the queue.
+ */
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include <jansson.h>
+#include <weir/worker.h>
+
+#include "client/common/status.h"
+#include "client/nats/host.h"
+#include "client/nats/message.h"
+#include "client/nats/stream.h"
+
+enum { WINDOW = 2048, SKIPPED_MAX = 16384 };
+
+#define ANSWER_WAIT (5 * WEIR_SEC)
+#define IDLE_WAIT (50 * WEIR_MSEC)
+#define PAUSE_MIN (10 * WEIR_MSEC)
+#define PAUSE_MAX (250 * WEIR_MSEC)
+#define FULL_PATIENCE WEIR_SEC /* a stream that is only full for moments is not worth a message */
+
+struct exporter {
+	struct lane *lane;
+	struct stream stream;
+	struct inbox inbox;
+	struct weir_worker *worker;
+	struct trouble trouble;
+
+	/* Jobs on their way, by serial number from `oldest` up to `next`. One that is settled leaves a NULL. */
+	struct parcel {
+		struct weir_job *job;
+		int64_t sent_at;
+	} parcels[WINDOW];
+	uint64_t oldest, next;
+	uint64_t epoch;		/* the server's, when they were sent */
+	unsigned away, unheard; /* how many there are, and how many of them reached no stream */
+	unsigned window;	/* how many there may be */
+	int64_t resume_at;	/* nothing is taken until then */
+	int64_t refused_since;
+
+	/* Jobs that must run here. They are held for a moment, to reach those behind them. */
+	struct weir_job *skipped[SKIPPED_MAX];
+	size_t nskipped;
+};
+
+static void
+settle(struct exporter *exporter, uint64_t serial, int status)
+{
+	struct parcel *parcel = &exporter->parcels[serial % WINDOW];
+
+	weir_job_finish(parcel->job, status);
+	parcel->job = NULL;
+	exporter->away--;
+	while (exporter->oldest < exporter->next && exporter->parcels[exporter->oldest % WINDOW].job == NULL)
+		exporter->oldest++;
+}
+
+static void
+slow_down(struct exporter *exporter)
+{
+	int64_t now = weir_now();
+
+	if (exporter->refused_since == 0)
+		exporter->refused_since = now;
+	exporter->window = 1;
+	exporter->resume_at = now + MIN(MAX((now - exporter->refused_since) / 2, PAUSE_MIN), PAUSE_MAX);
+}
+
+static void
+recall_all(struct exporter *exporter)
+{
+	while (exporter->away > 0)
+		settle(exporter, exporter->oldest, WEIR_JOB_RETURN);
+	exporter->unheard = 0;
+	stream_doubt(&exporter->stream);
+	slow_down(exporter);
+}
+
+static void
+on_refusal(struct exporter *exporter, uint64_t serial, const natsMsg *answer)
+{
+	json_t *body = json_loadb(natsMsg_GetData(answer), natsMsg_GetDataLength(answer), 0, NULL);
+	const char *reason = "an answer that is not JetStream's";
+	const struct route *route = exporter->lane->route;
+	int code = 0;
+
+	json_unpack(body, "{s:{s?i, s?s}}", "error", "err_code", &code, "description", &reason);
+	settle(exporter, serial, WEIR_JOB_RETURN);
+	slow_down(exporter);
+	if (code == JSStreamStoreFailedErr)
+		exporter->lane->figures[STREAM_FULL]++;
+	else
+		stream_doubt(&exporter->stream); /* its limits may have changed */
+	if (weir_now() - exporter->refused_since >= FULL_PATIENCE)
+		trouble_tell(&exporter->trouble, route->queue, "stream %s refuses jobs (%s); they wait here",
+		    route->stream, reason);
+	json_decref(body);
+}
+
+/* Parsing each acknowledgement would cost more than all else that is done for a job. */
+static bool
+is_acknowledgement(const natsMsg *answer)
+{
+	const char *text = natsMsg_GetData(answer);
+
+	return text != NULL && strstr(text, "\"seq\":") != NULL && strstr(text, "\"error\":") == NULL;
+}
+
+static void
+on_answer(struct exporter *exporter, const natsMsg *answer)
+{
+	uint64_t serial = inbox_serial(&exporter->inbox, answer);
+
+	if (serial < exporter->oldest || serial >= exporter->next || exporter->parcels[serial % WINDOW].job == NULL)
+		return;
+	if (!is_acknowledgement(answer)) {
+		on_refusal(exporter, serial, answer);
+		return;
+	}
+	settle(exporter, serial, 0);
+	exporter->lane->figures[EXPORTED]++;
+	exporter->window = MIN(exporter->window + 1, WINDOW);
+	exporter->refused_since = 0;
+	trouble_end(&exporter->trouble, exporter->lane->route->queue, "the stream takes jobs again");
+}
+
+static void
+read_answers(struct exporter *exporter)
+{
+	natsStatus status;
+	natsMsg *answer;
+
+	for (int64_t wait = WEIR_MSEC; exporter->away > exporter->unheard; wait = 0) {
+		if ((status = inbox_next(&exporter->inbox, wait, &answer)) == NATS_NO_RESPONDERS) {
+			exporter->unheard++;
+			continue;
+		}
+		if (status != NATS_OK)
+			break;
+		on_answer(exporter, answer);
+		natsMsg_Destroy(answer);
+	}
+	if (exporter->away == 0)
+		exporter->unheard = 0;
+	else if (exporter->away <= exporter->unheard || server_epoch(exporter->stream.server) != exporter->epoch ||
+	    weir_now() - exporter->parcels[exporter->oldest % WINDOW].sent_at > ANSWER_WAIT)
+		recall_all(exporter);
+}
+
+static void
+too_large(struct exporter *exporter, struct weir_job *job, size_t size)
+{
+	const struct route *route = exporter->lane->route;
+	char reason[REASON_MAX];
+
+	if (route->mode == MODE_OVERFLOW) {
+		exporter->skipped[exporter->nskipped++] = job;
+		return;
+	}
+	snprintf(reason, sizeof(reason), "too large for NATS: %zu bytes with its headers, and the limit is %" PRId64,
+	    size, exporter->stream.max_message);
+	say("queue %s: job %" PRIu64 " is %s; raise the server's max_payload, then `weir dead retry` it", route->queue,
+	    weir_job_id(job), reason);
+	weir_job_error(job, "%s", reason);
+	exporter->lane->figures[SET_ASIDE]++;
+	weir_job_finish(job, WEIR_JOB_FATAL);
+}
+
+/* False if the job has gone back, and no other should be tried for now. */
+static bool
+send_job(struct exporter *exporter, struct weir_job *job, int64_t now)
+{
+	const char *key = weir_job_key(job);
+	char reply[INBOX_SUBJECT_MAX];
+	natsMsg *message = NULL;
+	bool going = true;
+	size_t size = 0;
+
+	if (key != NULL)
+		message = message_from_job(job, key, exporter->lane->route->subject,
+		    inbox_subject(&exporter->inbox, exporter->next, reply), &size);
+	if ((int64_t)size > exporter->stream.max_message) {
+		too_large(exporter, job, size);
+	} else if (message != NULL &&
+	    natsConnection_PublishMsg(exporter->stream.server->connection, message) == NATS_OK) {
+		exporter->parcels[exporter->next++ % WINDOW] = (struct parcel){ job, now };
+		exporter->away++;
+	} else {
+		weir_job_finish(job, WEIR_JOB_RETURN);
+		slow_down(exporter);
+		going = false;
+	}
+	natsMsg_Destroy(message);
+	return going;
+}
+
+/* Sends up to `most` jobs, waiting for the first until the deadline. */
+static void
+send_jobs(struct exporter *exporter, int64_t most, int64_t deadline)
+{
+	uint64_t first = exporter->next;
+	struct weir_job *job;
+	int64_t now = 0;
+
+	exporter->epoch = exporter->stream.epoch;
+	while ((int64_t)(exporter->next - first) < most && exporter->away < exporter->window &&
+	    exporter->next - exporter->oldest < WINDOW && exporter->nskipped < SKIPPED_MAX) {
+		int rc = weir_worker_take(exporter->worker, now == 0 ? deadline : WEIR_NOWAIT, &job);
+
+		if (rc == -EPROTO || rc == -EACCES)
+			fail(status_exit_code(rc), "queue %s: %s", exporter->lane->route->queue, status_message(rc));
+		if (rc != 0 && rc != -ETIMEDOUT)
+			exporter->resume_at = weir_now() + IDLE_WAIT;
+		if (rc != 0)
+			break;
+		if (now == 0)
+			now = weir_now();
+		if (weir_job_imported(job))
+			exporter->skipped[exporter->nskipped++] = job;
+		else if (!send_job(exporter, job, now))
+			break;
+	}
+	if (exporter->nskipped > 0)
+		exporter->resume_at = MAX(exporter->resume_at, weir_now() + IDLE_WAIT);
+	for (size_t i = 0; i < exporter->nskipped; i++)
+		weir_job_finish(exporter->skipped[i], WEIR_JOB_RETURN);
+	exporter->nskipped = 0;
+}
+
+static void
+send_excess(struct exporter *exporter)
+{
+	struct host host = { 0 };
+	uint64_t first = exporter->next;
+
+	host_look(&host, exporter->lane);
+	if (host.present && host.queued > host.threshold)
+		send_jobs(exporter, host.queued - host.threshold, WEIR_NOWAIT);
+	/* Each look has its cost. */
+	exporter->resume_at =
+	    MAX(exporter->resume_at, weir_now() + (exporter->next > first ? WEIR_MSEC : PAUSE_MIN * 2));
+}
+
+static struct exporter *
+exporter_open(struct lane *lane)
+{
+	struct exporter *exporter = must_allocate(sizeof(*exporter));
+	struct weir_worker_opts options = WEIR_WORKER_OPTS_INIT;
+	int rc;
+
+	options.name = BRIDGE_NAME;
+	options.concurrency = WINDOW + SKIPPED_MAX;
+	options.relays = 1;
+	options.supervises = 1; /* a cancelled job is no reason to kill it: none stays past ANSWER_WAIT */
+	if ((rc = weir_worker_open(&exporter->worker, lane->bridge->broker, &options)) != 0 ||
+	    (rc = weir_worker_join(exporter->worker, lane->route->queue)) != 0)
+		fail(status_exit_code(rc), "cannot serve queue %s: %s", lane->route->queue, status_message(rc));
+	exporter->lane = lane;
+	exporter->oldest = exporter->next = exporter->window = 1;
+	stream_init(&exporter->stream, lane, false);
+	inbox_open(&exporter->inbox, lane->bridge->server);
+	return exporter;
+}
+
+static bool
+may_send(struct exporter *exporter)
+{
+	if (exporter->lane->bridge->stop_by != 0 || weir_now() < exporter->resume_at)
+		return false;
+	/* A check of the stream can take seconds, so it waits until no job is in hand. */
+	if (exporter->away > 0)
+		return exporter->stream.epoch != 0;
+	if (stream_ready(&exporter->stream))
+		return true;
+	exporter->resume_at = weir_now() + IDLE_WAIT;
+	return false;
+}
+
+void *
+export_run(void *arg)
+{
+	struct lane *lane = arg;
+	struct exporter *exporter = exporter_open(lane);
+
+	while (lane->bridge->stop_by == 0 || exporter->away > 0) {
+		if (!may_send(exporter)) {
+			if (exporter->away == 0)
+				usleep(MAX(exporter->resume_at - weir_now(), 0) / WEIR_USEC);
+		} else if (lane->route->mode == MODE_OVERFLOW) {
+			send_excess(exporter);
+		} else {
+			send_jobs(exporter, WINDOW, exporter->away == 0 ? weir_now() + IDLE_WAIT : WEIR_NOWAIT);
+		}
+		read_answers(exporter);
+	}
+	inbox_close(&exporter->inbox);
+	weir_worker_close(exporter->worker);
+	free(exporter);
+	return NULL;
+}

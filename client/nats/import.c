@@ -1,0 +1,212 @@
+/*
+ * import.c - pulls messages from the fleet's shared consumer, for as long as the host has room for them.
+ *
+ * libnats's own fetch blocks, and nothing could be acknowledged meanwhile; so the requests are made here. There is one
+ * at a time, because a delivery does not say which request it answers.
+ *
+ * If the bridge dies, JetStream delivers again after ack_wait what it had not acknowledged. The jobs that were made of
+ * those messages run here all the same, so they may run twice.
+ */
+#include <string.h>
+#include <sys/param.h>
+
+#include "client/nats/intake.h"
+
+enum { PULL_MAX = 2048 };
+
+#define PULL_LIFE (500 * WEIR_MSEC) /* a request was sized to the room of that moment, so it should not last */
+#define PULL_LATE (2 * WEIR_SEC)    /* past its life with no word: the server has lost it */
+#define LOOK_MIN (5 * WEIR_MSEC)
+#define LOOK_MAX (50 * WEIR_MSEC)
+#define WAIT_MAX (50 * WEIR_MSEC)
+
+struct importer {
+	struct lane *lane;
+	struct stream stream;
+	struct inbox inbox;
+	struct ledger ledger;
+	struct intake intake;
+	struct trouble trouble;
+	uint64_t serial; /* the next for the inbox */
+	bool connected;	 /* and the stream was found in order */
+	int64_t created; /* of the stream that the ledger is about */
+	int64_t progress_at, active_at;
+	struct {
+		uint64_t serial;
+		int64_t awaited; /* messages; 0 if there is no request */
+		int64_t deadline;
+	} pull;
+};
+
+/* Notices when the stream was out of reach and is back. */
+static void
+check_stream(struct importer *importer)
+{
+	uint64_t epoch = importer->stream.epoch;
+
+	importer->connected = stream_ready(&importer->stream);
+	if (importer->stream.epoch == epoch)
+		return;
+	importer->pull.awaited = 0;
+	importer->progress_at = 0;
+	ledger_doubt(&importer->ledger, weir_now());
+	/* In a stream made anew, these acknowledgements would remove other jobs. */
+	if (importer->created != importer->stream.created)
+		ledger_clear(&importer->ledger);
+	importer->created = importer->stream.created;
+}
+
+static void
+doubt_stream(struct importer *importer)
+{
+	stream_doubt(&importer->stream);
+	importer->connected = false;
+	importer->pull.awaited = 0;
+}
+
+static void
+pull(struct importer *importer, int64_t now)
+{
+	const struct route *route = importer->lane->route;
+	const struct stream *stream = &importer->stream;
+	int64_t batch = MIN(intake_appetite(&importer->intake), PULL_MAX), life = PULL_LIFE;
+	char subject[320], reply[INBOX_SUBJECT_MAX], request[80];
+
+	if (batch <= 0)
+		return;
+	if (stream->max_batch > 0)
+		batch = MIN(batch, stream->max_batch);
+	if (stream->max_expires > 0)
+		life = MIN(life, stream->max_expires);
+	snprintf(subject, sizeof(subject), "$JS.API.CONSUMER.MSG.NEXT.%s.%s", route->stream, route->consumer);
+	snprintf(request, sizeof(request), "{\"batch\":%" PRId64 ",\"expires\":%" PRId64 "}", batch, life);
+	importer->pull.serial = importer->serial++;
+	importer->pull.awaited = batch;
+	importer->pull.deadline = now + life + PULL_LATE;
+	natsConnection_PublishRequestString(stream->server->connection, subject,
+	    inbox_subject(&importer->inbox, importer->pull.serial, reply), request);
+}
+
+/* The server ends a request that it has not filled with a status: 408 if it merely ran out of time. */
+static void
+on_status(struct importer *importer, natsMsg *message)
+{
+	const char *status = "", *description = "";
+
+	importer->pull.awaited = 0;
+	if (natsMsgHeader_Get(message, "Status", &status) != NATS_OK || strcmp(status, "408") == 0)
+		return;
+	if (natsMsgHeader_Get(message, "Description", &description) != NATS_OK)
+		description = status;
+	trouble_tell(
+	    &importer->trouble, importer->lane->route->queue, "a pull ended with \"%s\"; trying again", description);
+	doubt_stream(importer);
+}
+
+static void
+on_message(struct importer *importer, natsMsg *message, int64_t now)
+{
+	uint64_t serial;
+
+	if (natsMsg_GetReply(message) != NULL) {
+		if (importer->pull.awaited > 0)
+			importer->pull.awaited--;
+		if (ledger_add(&importer->ledger, message, now) > 1)
+			importer->lane->figures[REDELIVERED]++;
+		importer->active_at = now;
+		trouble_end(&importer->trouble, importer->lane->route->queue, "jobs arrive again");
+		return;
+	}
+	if ((serial = inbox_serial(&importer->inbox, message)) == importer->pull.serial)
+		on_status(importer, message);
+	else
+		ledger_confirm(&importer->ledger, serial);
+	natsMsg_Destroy(message);
+}
+
+/* Nothing announces the end of a job or new room, so the wait is short while things move, and grows when they don't. */
+static void
+receive(struct importer *importer)
+{
+	int64_t now = weir_now(), wait = MIN(MAX((now - importer->active_at) / 4, WEIR_MSEC), WAIT_MAX);
+	natsStatus status;
+	natsMsg *message;
+
+	if (importer->connected && importer->progress_at > now)
+		wait = MIN(wait, importer->progress_at - now);
+	for (; (status = inbox_next(&importer->inbox, wait, &message)) == NATS_OK || status == NATS_NO_RESPONDERS;
+	     wait = 0) {
+		if (wait > 0)
+			now = weir_now();
+		if (status == NATS_OK)
+			on_message(importer, message, now);
+		else
+			doubt_stream(importer);
+	}
+	if (importer->pull.awaited > 0 && now > importer->pull.deadline)
+		doubt_stream(importer);
+}
+
+static void
+turn(struct importer *importer, bool pulling)
+{
+	struct intake *intake = &importer->intake;
+	int64_t now;
+
+	check_stream(importer);
+	receive(importer);
+	now = weir_now();
+	if (now - intake->host.seen_at > (importer->pull.awaited == 0 ? LOOK_MIN : LOOK_MAX))
+		intake_look(intake);
+	if (intake_admit(intake) + intake_collect(intake) > 0)
+		importer->active_at = now;
+	importer->lane->figures[UNACKNOWLEDGED] = importer->ledger.count;
+	if (!importer->connected || server_epoch(importer->stream.server) != importer->stream.epoch)
+		return;
+	now = weir_now();
+	/* Without a broker no job will end here, so the messages are left to go to other hosts. */
+	if (now >= importer->progress_at && intake->host.present) {
+		ledger_report_progress(&importer->ledger);
+		importer->progress_at = now + importer->stream.ack_wait / 4;
+	}
+	importer->serial += ledger_acknowledge(&importer->ledger, &importer->inbox, importer->serial, now);
+	if (pulling && importer->pull.awaited == 0)
+		pull(importer, now);
+}
+
+/* So that a stop causes no repeats: jobs that have not begun go back to the fleet, and the others are waited for. */
+static void
+wind_down(struct importer *importer)
+{
+	struct ledger *ledger = &importer->ledger;
+	struct bridge *bridge = importer->lane->bridge;
+
+	while (importer->pull.awaited > 0)
+		turn(importer, false);
+	if (importer->connected)
+		intake_withdraw(&importer->intake);
+	while (
+	    ledger->count > 0 && importer->connected && importer->intake.host.present && weir_now() < bridge->stop_by)
+		turn(importer, false);
+	if (ledger->count > 0)
+		say("queue %s: leaving %zu jobs unacknowledged; they may also run elsewhere",
+		    importer->lane->route->queue, ledger->count);
+}
+
+void *
+import_run(void *arg)
+{
+	struct importer importer = { .lane = arg, .serial = 1 };
+	struct bridge *bridge = importer.lane->bridge;
+
+	stream_init(&importer.stream, importer.lane, true);
+	inbox_open(&importer.inbox, bridge->server);
+	ledger_init(&importer.ledger, bridge->server);
+	intake_init(&importer.intake, importer.lane, &importer.ledger, &importer.stream);
+	while (bridge->stop_by == 0)
+		turn(&importer, true);
+	wind_down(&importer);
+	ledger_clear(&importer.ledger);
+	inbox_close(&importer.inbox);
+	return NULL;
+}

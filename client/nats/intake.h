@@ -1,0 +1,37 @@
+/*
+ * intake.h - the local half of an import: how many messages to ask for, making jobs of them, and seeing those end.
+ *
+ * A host that took all that it had permits for would sit on jobs while others stood idle. So beyond what its workers
+ * can run at once, it takes only as many again, or as many as they have ended in the last quarter of a second.
+ */
+#ifndef WEIR_NATS_INTAKE_H
+#define WEIR_NATS_INTAKE_H
+
+#include "client/nats/host.h"
+#include "client/nats/ledger.h"
+#include "client/nats/log.h"
+#include "client/nats/stream.h"
+
+struct intake {
+	struct lane *lane;
+	struct ledger *ledger;
+	struct stream *stream;
+	struct weir_queue *queue;
+	struct trouble trouble;
+	struct host host; /* between looks, kept up to date with what is admitted and ends */
+	double pace;	  /* jobs ended of late */
+	int64_t largest;  /* payload of late */
+};
+
+void intake_init(struct intake *, struct lane *, struct ledger *, struct stream *);
+void intake_look(struct intake *);
+int64_t intake_appetite(const struct intake *);
+
+/* Each returns how many messages it moved on, from WAITING and from ADMITTED. */
+size_t intake_admit(struct intake *);
+size_t intake_collect(struct intake *);
+
+/* For a stop: gives back what is WAITING, and cancels and gives back the jobs that are not running. */
+void intake_withdraw(struct intake *);
+
+#endif

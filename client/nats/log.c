@@ -1,0 +1,93 @@
+#include <ctype.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "client/nats/log.h"
+
+/* Some of the text comes from other hosts, so control bytes are masked. */
+__attribute__((format(printf, 1, 0))) static void
+write_line(const char *format, va_list args)
+{
+	char line[1024];
+
+	vsnprintf(line, sizeof(line), format, args);
+	for (char *p = line; *p != '\0'; p++)
+		if (iscntrl((unsigned char)*p))
+			*p = '?';
+	fprintf(stderr, "weir-nats: %s\n", line);
+}
+
+void
+say(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	write_line(format, args);
+	va_end(args);
+}
+
+void
+fail(int exit_code, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	write_line(format, args);
+	va_end(args);
+	fflush(stdout);
+	_exit(exit_code);
+}
+
+void
+trouble_tell(struct trouble *trouble, const char *queue, const char *format, ...)
+{
+	char text[sizeof(trouble->told)];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	if (strcmp(text, trouble->told) != 0)
+		say("queue %s: %s", queue, text);
+	memcpy(trouble->told, text, sizeof(text));
+}
+
+void
+trouble_end(struct trouble *trouble, const char *queue, const char *news)
+{
+	if (trouble->told[0] != '\0')
+		say("queue %s: %s", queue, news);
+	trouble->told[0] = '\0';
+}
+
+const char *
+nats_reason(natsStatus status)
+{
+	natsStatus last;
+	const char *text = nats_GetLastError(&last), *rest;
+
+	if (text == NULL || last != status)
+		return natsStatus_GetText(status);
+	/* It begins with a place in libnats's source, as in "(conn.c:99): ". */
+	return text[0] == '(' && (rest = strstr(text, "): ")) != NULL ? rest + 3 : text;
+}
+
+void
+must(natsStatus status)
+{
+	if (status != NATS_OK)
+		fail(EX_OSERR, "libnats failed: %s", nats_reason(status));
+}
+
+void *
+must_allocate(size_t size)
+{
+	void *memory = calloc(1, size);
+
+	if (memory == NULL)
+		fail(EX_OSERR, "out of memory");
+	return memory;
+}

@@ -1,0 +1,36 @@
+/* stream.h - creates a queue's stream and consumer if they are absent, and checks them if they are present. */
+#ifndef WEIR_NATS_STREAM_H
+#define WEIR_NATS_STREAM_H
+
+#include "client/nats/bridge.h"
+#include "client/nats/log.h"
+#include "client/nats/server.h"
+
+/* What one thread knows of them. */
+struct stream {
+	struct lane *lane;
+	struct server *server;
+	const struct route *route;
+	bool consumes;
+
+	uint64_t epoch;	  /* the server's when they were last found in order; 0 if they are in doubt */
+	int64_t check_at; /* no sooner than this */
+	struct trouble trouble;
+
+	int64_t created;     /* when this changes, sequence numbers name other messages */
+	int64_t max_message; /* bytes of headers and payload */
+	int64_t replicas;
+	bool shared;				  /* it has other subjects besides the queue's */
+	int64_t ack_wait, max_batch, max_expires; /* the consumer's; the last two are 0 for no limit */
+};
+
+void stream_init(struct stream *, struct lane *, bool consumes);
+
+/* Checks them if they are in doubt, as they are after a reconnection. A conflict ends the program. */
+bool stream_ready(struct stream *);
+void stream_doubt(struct stream *);
+
+/* A bounded work queue on disk, of the size that the route asks for. */
+void stream_describe(jsStreamConfig *, const struct route *, const char *name, const char **subject);
+
+#endif

@@ -1,0 +1,226 @@
+/*
+ * Jobs through one nats-server, on a work-queue stream with file storage.
+ *
+ * "weir-nats" is a producer, a broker and an exporting bridge, then an importing bridge, a second broker and a worker.
+ * "libnats" is an asynchronous publisher and a pull consumer that acknowledges each message.
+ * "libnats-id" also gives each message an id, as the bridge must, which the server has to remember.
+ */
+#include <errno.h>
+
+#include <nats/nats.h>
+#include <weir/worker.h>
+
+#include "tests/bench/broker.h"
+#include "tests/bench/harness.h"
+
+#define CHECK_NATS(call) CHECK((call) == NATS_OK)
+#define STREAM "WEIR_q0"
+#define SUBJECT "weir.q0"
+#define CONSUMER "weir"
+#define WINDOW 2048 /* the bridge's, on both sides */
+
+static char url[32], far_broker[32];
+static pid_t owner, bridges[2];
+static jsCtx *jetstream;
+static natsSubscription *subscription;
+static struct weir_queue *queue;
+static struct weir_worker *worker;
+
+static void
+start_nats(void)
+{
+	int port = free_port();
+	char number[8];
+
+	snprintf(number, sizeof(number), "%d", port);
+	snprintf(url, sizeof(url), "nats://127.0.0.1:%d", port);
+	start_server((const char *[]){ "nats-server", "-js", "-sd", ".", "-a", "127.0.0.1", "-p", number, "-l",
+			 "nats.log", NULL },
+	    port);
+}
+
+static void
+attach_libnats(bool is_worker, int id)
+{
+	jsStreamConfig stream;
+	jsSubOptions consumer;
+	natsConnection *connection;
+	jsOptions options;
+
+	(void)id;
+	jsOptions_Init(&options);
+	options.PublishAsync.MaxPending = WINDOW;
+	options.PublishAsync.StallWait = 10000;
+	CHECK_NATS(natsConnection_ConnectTo(&connection, url));
+	CHECK_NATS(natsConnection_JetStream(&jetstream, connection, &options));
+	if (!is_worker)
+		return;
+	jsStreamConfig_Init(&stream);
+	stream.Name = STREAM;
+	stream.Subjects = (const char *[]){ SUBJECT };
+	stream.SubjectsLen = 1;
+	stream.Retention = js_WorkQueuePolicy;
+	stream.Discard = js_DiscardNew;
+	stream.MaxMsgs = 1000000;
+	CHECK_NATS(js_AddStream(NULL, jetstream, &stream, NULL, NULL));
+	jsSubOptions_Init(&consumer);
+	consumer.Config.MaxAckPending = 1000000;
+	CHECK_NATS(js_PullSubscribe(&subscription, jetstream, SUBJECT, CONSUMER, NULL, &consumer, NULL));
+}
+
+static void
+publish(const struct job *jobs, int n)
+{
+	for (int i = 0; i < n; i++)
+		CHECK_NATS(js_PublishAsync(jetstream, SUBJECT, &jobs[i], JOB, NULL));
+}
+
+static void
+publish_with_id(const struct job *jobs, int n)
+{
+	jsPubOptions options;
+	char id[40];
+
+	jsPubOptions_Init(&options);
+	options.MsgId = id;
+	for (int i = 0; i < n; i++) {
+		snprintf(id, sizeof(id), "%" PRIx64 "-%" PRIx64, jobs[i].word[0], jobs[i].word[1]);
+		CHECK_NATS(js_PublishAsync(jetstream, SUBJECT, &jobs[i], JOB, &options));
+	}
+}
+
+static void
+fetch(void)
+{
+	natsMsgList list = { 0 };
+	natsStatus status = natsSubscription_Fetch(&list, subscription, WINDOW, 1000, NULL);
+
+	CHECK(status == NATS_OK || status == NATS_TIMEOUT);
+	for (int i = 0; i < list.Count; i++) {
+		CHECK(natsMsg_GetDataLength(list.Msgs[i]) == JOB);
+		handle(natsMsg_GetData(list.Msgs[i]));
+		CHECK_NATS(natsMsg_Ack(list.Msgs[i], NULL));
+	}
+	complete(list.Count);
+	natsMsgList_Destroy(&list);
+}
+
+static long
+peak_kib(pid_t pid)
+{
+	char line[256];
+	long kib = 0;
+	FILE *file;
+
+	snprintf(line, sizeof(line), "/proc/%d/status", pid);
+	if ((file = fopen(line, "r")) == NULL)
+		return 0;
+	while (fgets(line, sizeof(line), file) != NULL && sscanf(line, "VmHWM: %ld", &kib) != 1)
+		continue;
+	fclose(file);
+	return kib;
+}
+
+static void
+finish_bridges(void)
+{
+	char path[96];
+
+	if (getpid() != owner)
+		return;
+	printf("weir-nats memory %.1f MiB\n", (peak_kib(bridges[0]) + peak_kib(bridges[1])) / 1024.0);
+	end_children();
+	for (int i = 0; i < 2; i++) {
+		snprintf(path, sizeof(path), "/dev/shm/weir.%u.%s%s", geteuid(), far_broker, i == 0 ? "" : ".sock");
+		unlink(path);
+	}
+}
+
+static bool
+is_bridged(struct weir *weir)
+{
+	struct weir_stats *stats;
+	bool connected = false;
+
+	CHECK_WEIR(weir_stats(weir, &stats));
+	for (size_t i = 0; i < stats->nmetrics; i++)
+		connected |=
+		    strcmp(stats->metrics[i]->name, "weir_nats_connected") == 0 && stats->metrics[i]->value > 0;
+	weir_stats_close(stats);
+	return connected;
+}
+
+static pid_t
+start_bridge(const char *broker, const char *direction)
+{
+	FILE *file = fopen(direction, "w");
+	struct weir *weir;
+	pid_t pid;
+
+	CHECK(file != NULL);
+	fprintf(file, "[nats]\nurl = %s\n[queue %s]\nmode = %s\n", url, queue_name(0), direction);
+	CHECK(fclose(file) == 0);
+	while (weir_open(&weir, broker) != 0)
+		usleep(1000);
+	pid = spawn_child((const char *[]){ "weir-nats", "-b", broker, "-c", direction, NULL });
+	while (!is_bridged(weir))
+		usleep(5000);
+	weir_close(weir);
+	return pid;
+}
+
+static void
+start_hosts(void)
+{
+	start_nats();
+	broker_configure(false);
+	broker_start();
+	owner = getpid();
+	snprintf(far_broker, sizeof(far_broker), "bench-%d-far", owner);
+	atexit(finish_bridges);
+	spawn_child((const char *[]){ "brokerd", "-b", far_broker, "-c", "weir.conf", "--state", "far", NULL });
+	bridges[0] = start_bridge(getenv("WEIR_BROKER"), "export");
+	bridges[1] = start_bridge(far_broker, "import");
+}
+
+static void
+attach_weir(bool is_worker, int id)
+{
+	(void)id;
+	if (!is_worker) {
+		queue = open_queues()[0];
+		return;
+	}
+	CHECK_WEIR(weir_worker_open(&worker, far_broker, NULL));
+	CHECK_WEIR(weir_worker_join(worker, queue_name(0)));
+}
+
+static void
+submit(const struct job *jobs, int n)
+{
+	struct weir_job_opts options = WEIR_JOB_OPTS_INIT;
+
+	options.admit_timeout = WEIR_NEVER;
+	for (int i = 0; i < n; i++)
+		CHECK_WEIR(weir_submit(queue, &jobs[i], JOB, &options, NULL));
+}
+
+static void
+take(void)
+{
+	struct weir_job *job;
+	size_t len;
+
+	CHECK_WEIR(weir_worker_take(worker, WEIR_NEVER, &job));
+	handle(weir_job_payload(job, &len));
+	CHECK(len == JOB);
+	CHECK_WEIR(weir_job_finish(job, 0));
+	complete(1);
+}
+
+const struct peer peers[] = {
+	{ "weir-nats", true, start_hosts, attach_weir, submit, NULL, take, NULL, NULL, NULL },
+	{ "libnats", true, start_nats, attach_libnats, publish, NULL, fetch, NULL, NULL, NULL },
+	{ "libnats-id", true, start_nats, attach_libnats, publish_with_id, NULL, fetch, NULL, NULL, NULL },
+	{ 0 },
+};
