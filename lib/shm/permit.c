@@ -16,8 +16,12 @@
 #include "lib/shm/clock.h"
 #include "lib/shm/permit.h"
 #include "lib/shm/slot.h"
+#include "lib/shm/spin.h"
 
 #define VERSION_STEP (UINT64_C(1) << SLOTS_PER_WORD)
+#define WORKERS_START (30 * WEIR_USEC)
+
+enum { DEEP_BACKLOG = 64 }; /* words with no free permit: more work than can be done in WORKERS_START */
 
 /* The word that this thread is working through. */
 static _Thread_local __attribute__((tls_model("initial-exec"))) struct cursor {
@@ -61,10 +65,12 @@ is_reserved(const struct segment *seg)
 static bool
 advance(struct segment *seg, struct cursor *c, uint32_t cap, uint32_t *budget)
 {
-	uint32_t words = howmany(cap, SLOTS_PER_WORD), word = c->word + 1;
+	uint32_t words = howmany(cap, SLOTS_PER_WORD), word = c->word + 1, passed = 0;
+	bool raced = false;
 
 	if (c->serial == seg->serial && c->offered != 0) {
-		atomic_compare_exchange_strong(&seg->free_map[c->word], &c->copy, c->copy & ~(uint64_t)c->offered);
+		raced =
+		    !atomic_compare_exchange_strong(&seg->free_map[c->word], &c->copy, c->copy & ~(uint64_t)c->offered);
 		STEP("permit.tried");
 	}
 	c->serial = seg->serial;
@@ -75,6 +81,9 @@ advance(struct segment *seg, struct cursor *c, uint32_t cap, uint32_t *budget)
 		word = peek(&seg->header->next_word);
 	for (; *budget > 0; word++) {
 		--*budget;
+		/* At a worker's heels, each permit would be fought over as it is freed. */
+		if (unlikely(++passed == DEEP_BACKLOG) && raced)
+			give_way(WORKERS_START);
 		if (word >= words)
 			word = 0;
 		c->word = word;
@@ -201,8 +210,9 @@ permit_has_room(const struct segment *seg, uint32_t n)
 		return false;
 	if (gate & GATE_SHRUNK)
 		return count_held(seg, cap, &past_cap) + n <= cap;
-	for (uint32_t word = 0; word * SLOTS_PER_WORD < cap && free < n; word++)
-		free += __builtin_popcount(under_cap(atomic_load(&seg->free_map[word]), word, cap));
+	for (uint32_t word = 0, bits; word * SLOTS_PER_WORD < cap && free < n; word++)
+		if ((bits = under_cap(atomic_load(&seg->free_map[word]), word, cap)) != 0)
+			free += __builtin_popcount(bits);
 	return free >= n;
 }
 

@@ -15,6 +15,8 @@
 #include "lib/shm/ring.h"
 #include "lib/shm/spin.h"
 
+#define HEAD_START (2 * WEIR_USEC)
+
 enum { PREFETCH_DISTANCE = 8 };
 
 static inline uint64_t
@@ -63,7 +65,7 @@ ring_push(struct segment *seg, const struct lane *lane, uint64_t ticket)
 				atomic_store_explicit(&ring->tail, after(seg, tail), memory_order_release);
 				return;
 			}
-			give_way();
+			give_way(HEAD_START);
 		}
 		hint = atomic_load(laps_ahead(cell, tail) == 1 ? &ring->tail : &ring->head);
 		tail = MAX(after(seg, tail), hint);
@@ -153,7 +155,7 @@ ring_take(struct segment *seg, const struct lane *lane, enum phase phase, struct
 		if (likely(taken = laps_ahead(cell, head) == 1 && is_live(seg, lane, cell, grip))) {
 			if (unlikely(!claim(seg, phase, grip))) {
 				/* A rival has it, or only a flag has changed: look again. */
-				give_way();
+				give_way(HEAD_START);
 				head = atomic_load(&lane->ring->head);
 				continue;
 			}

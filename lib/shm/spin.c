@@ -4,6 +4,8 @@
  * A spin must outlast the other side's wake-up, or two processes that have both gone to sleep never get out of it. One
  * that long would be dear at a modest rate of jobs, so each failure doubles the number of spins left out.
  */
+#include <sys/resource.h>
+
 #include <sched.h>
 
 #include "lib/shm/clock.h"
@@ -12,11 +14,28 @@
 
 #define SPIN_BUDGET (80 * WEIR_USEC)
 #define YIELD_EVERY (15 * WEIR_USEC)
-#define LONE_YIELD (1500)	     /* a yield that took longer ran another thread */
-#define COSTLY_YIELD (1 * WEIR_MSEC) /* and one this long gave a stranger its whole time slice */
-#define GIVE_WAY (2 * WEIR_USEC)
+#define COSTLY_YIELD (1 * WEIR_MSEC) /* one this long gave a stranger its whole time slice */
 
-enum { MAX_FAILURES = 8, EAGER_LOOKS = 16 };
+enum { MAX_FAILURES = 8, EAGER_LOOKS = 16, TRUSTED_YIELDS = 16, RACES_PER_YIELD = 8 };
+
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+	bool crowded; /* another thread wants this core, perhaps the one that we wait for */
+	unsigned yields, races;
+	long displacements;
+} core;
+
+/* Only the kernel can say whether another thread ran: a lone yield on one machine outlasts a switch on another. */
+static void
+yield_core(void)
+{
+	struct rusage usage;
+
+	sched_yield();
+	if ((!core.crowded || ++core.yields % TRUSTED_YIELDS == 0) && getrusage(RUSAGE_THREAD, &usage) == 0) {
+		core.crowded = usage.ru_nivcsw != core.displacements;
+		core.displacements = usage.ru_nivcsw;
+	}
+}
 
 static int64_t
 relax_until(int64_t deadline)
@@ -29,10 +48,15 @@ relax_until(int64_t deadline)
 	return now;
 }
 
-void
-give_way(void)
+/* Whoever else wants this core may well be on the other side of the ring, and no rival of the winner. */
+USES_THREAD_LOCALS void
+give_way(int64_t ns)
 {
-	relax_until(clock_now() + GIVE_WAY);
+	int64_t until = clock_now() + ns;
+
+	if (core.crowded || ++core.races % RACES_PER_YIELD == 0)
+		yield_core();
+	relax_until(until);
 }
 
 static bool
@@ -59,11 +83,11 @@ remember(struct spinner *spinner, bool paid)
 	}
 }
 
-bool
+USES_THREAD_LOCALS bool
 spin_until(struct spinner *spinner, int64_t gap, bool (*ready)(void *), void *arg)
 {
 	unsigned skips = peek(&spinner->skips);
-	bool crowded = peek(&spinner->crowded), found = false;
+	bool found = false;
 	int64_t start, now, yielded;
 
 	if (skips != 0) {
@@ -71,11 +95,9 @@ spin_until(struct spinner *spinner, int64_t gap, bool (*ready)(void *), void *ar
 		return false;
 	}
 	for (start = now = yielded = clock_now(); !found && now - start < SPIN_BUDGET;) {
-		if (crowded || now - yielded >= YIELD_EVERY) {
-			sched_yield();
-			yielded = clock_now();
-			poke(&spinner->crowded, crowded = yielded - now > LONE_YIELD);
-			now = yielded;
+		if (core.crowded || now - yielded >= YIELD_EVERY) {
+			yield_core();
+			now = yielded = clock_now();
 			found = ready(arg);
 		} else if (gap != SPIN_EAGER) {
 			now = relax_until(now + gap);

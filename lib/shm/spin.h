@@ -12,7 +12,6 @@
 struct spinner {
 	_Atomic uint16_t failures; /* in a row */
 	_Atomic uint16_t skips;	   /* spins to leave out before the next */
-	_Atomic bool crowded;	   /* another thread wants this core, perhaps the one that we wait for */
 };
 
 /* A look takes a cache line from its writer. A stream moves fastest if looked at seldom, and a reply if always. */
@@ -22,8 +21,8 @@ struct spinner {
 /* Looks every `gap` until ready(arg), for some tens of microseconds at most. */
 bool spin_until(struct spinner *, int64_t gap, bool (*ready)(void *), void *arg);
 
-/* After losing a race for a ring: lets the winner have a run, since taking turns at a cache line is slower for both. */
-void give_way(void);
+/* After losing a race: lets the winner have a run, since taking turns at a cache line is slower for both. */
+void give_way(int64_t ns);
 
 static inline void
 cpu_relax(void)
