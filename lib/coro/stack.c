@@ -153,6 +153,33 @@ pool_grow(struct runtime *rt, int index)
 	return slab != NULL;
 }
 
+static void
+pool_put_coros(struct pool *pool, struct weir_coro *first, struct weir_coro *last)
+{
+	lock(&pool->lock);
+	last->next = pool->coros;
+	pool->coros = first;
+	unlock(&pool->lock);
+}
+
+/* The last resort: the free Gs that idle Ps have kept. */
+static bool
+reclaim_coros(struct runtime *rt)
+{
+	bool found = false;
+
+	lock(&rt->lock);
+	for (struct proc *p = rt->idle_procs; p != NULL; p = p->next_idle) {
+		for (struct weir_coro *g; (g = p->free_coros) != NULL; found = true) {
+			p->free_coros = g->next;
+			pool_put_coros(&rt->pools[0], g, g);
+		}
+		p->free_coro_count = 0;
+	}
+	unlock(&rt->lock);
+	return found;
+}
+
 /* Takes a list of up to *n Gs, and sets *n to its length. */
 static struct weir_coro *
 pool_take_coros(struct runtime *rt, int index, unsigned *n)
@@ -163,7 +190,7 @@ pool_take_coros(struct runtime *rt, int index, unsigned *n)
 
 	for (lock(&pool->lock); (first = pool->coros) == NULL; lock(&pool->lock)) {
 		unlock(&pool->lock);
-		if (!pool_grow(rt, index)) {
+		if (!pool_grow(rt, index) && !(index == 0 && reclaim_coros(rt))) {
 			*n = 0;
 			return NULL;
 		}
@@ -240,15 +267,6 @@ coro_bind_stack(struct runtime *rt, struct proc *p, struct weir_coro *g)
 	}
 	g->stack = stack;
 	registers_init(&g->registers, stack->base, pool->size, coro_entry);
-}
-
-static void
-pool_put_coros(struct pool *pool, struct weir_coro *first, struct weir_coro *last)
-{
-	lock(&pool->lock);
-	last->next = pool->coros;
-	pool->coros = first;
-	unlock(&pool->lock);
 }
 
 void

@@ -134,6 +134,20 @@ def test_procs_follow_the_environment_and_the_affinity():
         assert b"WEIR_MAXPROCS" in play("prints_procs", wrong, status=78).stderr
 
 
+@pytest.mark.parametrize(("quota", "most"), [("50000", 1), ("150000", 2), ("max", 1024)])
+def test_procs_follow_the_cgroup_quota(quota, most, tmp_path):
+    """In a mount namespace of its own, where a folder of ours stands for either version of the cgroup tree."""
+    mount = 'mount --bind "$0" /sys/fs/cgroup && exec "$@"'
+    inside = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
+    if run(*inside, "true", status=None).returncode != 0:
+        pytest.skip("cannot mount in a namespace here")
+    (tmp_path / "cpu").mkdir()
+    (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
+    (tmp_path / "cpu/cpu.cfs_quota_us").write_text(f"{quota.replace('max', '-1')}\n")
+    (tmp_path / "cpu/cpu.cfs_period_us").write_text("100000\n")
+    assert int(play("prints_procs", "", [*inside, SCENARIOS]).stdout) == min(most, len(os.sched_getaffinity(0)))
+
+
 @pytest.fixture
 def waiting(tmp_path):
     """A program whose coroutines all wait, and the file that takes its standard error."""

@@ -42,7 +42,7 @@ SCENARIO(channels_carry_any_size)
 {
 	for (size_t size = 0; size <= 40; size++) {
 		struct weir_chan *c;
-		char in[41], out[41] = "";
+		unsigned char in[41], out[41] = "";
 
 		OK(weir_chan_open(&c, size, 2));
 		for (int round = 1; round < 6; round++) {

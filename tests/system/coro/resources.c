@@ -16,13 +16,13 @@ static atomic_long count;
 
 /* Stands in for libc's, to play a kernel older than 6.13 when asked. */
 __attribute__((visibility("default"))) int
-madvise(void *start, size_t length, int advice)
+madvise(void *addr, size_t len, int advice)
 {
 	if (advice == MADVISE_GUARD_INSTALL && getenv("OLD_KERNEL") != NULL) {
 		errno = EINVAL;
 		return -1;
 	}
-	return (int)syscall(SYS_madvise, start, length, advice);
+	return (int)syscall(SYS_madvise, addr, len, advice);
 }
 
 static void
@@ -183,8 +183,14 @@ PLAIN_SCENARIO(out_of_threads)
 /* There is no room for another thread's stack. */
 SCENARIO(threads_cannot_be_made)
 {
-	rlim_t limit = (status_field("VmSize:") + 512) * (rlim_t)KIB;
+	rlim_t limit;
 
+	/* Stacks enough, whatever share of them the other Ps keep. */
+	gate = new_chan(0);
+	for (int i = 0; i < 200 * weir_coro_procs(); i++)
+		spawn(wait_at_gate, NULL);
+	disperse();
+	limit = (status_field("VmSize:") + 512) * (rlim_t)KIB;
 	OK(setrlimit(RLIMIT_AS, &(struct rlimit){ limit, limit }));
 	want_many_threads();
 }
