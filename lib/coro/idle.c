@@ -3,12 +3,15 @@
  *
  * While a P is idle, one thread waits in the source and another for descriptors, if there are any. These are the
  * watches. The first of them also minds every P's timers. Whichever wakes takes the idle P and runs the work itself.
+ * Another takes its place: at once, or by the monitor's next look if the source's work has lately been brief.
  * Other threads sleep in a cache until they are offered a P or a watch.
  *
  * Wake-ups are noted under the scheduler's lock and sent after it. On one core the woken thread would otherwise run at
  * once, and find the lock held.
  */
 #include "lib/coro/runq.h"
+
+#define BRIEF_WORK (250 * WEIR_USEC)
 
 enum { FEW_THREADS = 2 };
 enum { KICK_SOURCE = 1 << WATCH_SOURCE, KICK_POLLER = 1 << WATCH_POLLER, KICK_MONITOR = 4, KICK_JANITOR = 8 };
@@ -310,8 +313,13 @@ bool
 idle_and_unlock(struct machine *m)
 {
 	struct runtime *rt = m->rt;
+	bool keeps_place = false;
 	enum watch w;
 
+	if (m->left_source_at != 0) {
+		rt->source_is_brief = weir_now() - m->left_source_at < BRIEF_WORK;
+		m->left_source_at = 0;
+	}
 	while (!PEEK(rt->stopping)) {
 		if (m->watch != WATCH_NONE) {
 			POKE(rt->watcher[m->watch], NULL);
@@ -326,8 +334,12 @@ idle_and_unlock(struct machine *m)
 		if ((w = vacant_watch(rt)) != WATCH_NONE) {
 			if (!keep_watch(m, w) || !proc_acquire(m))
 				continue;
-			if (w == WATCH_SOURCE)
+			if (w == WATCH_SOURCE) {
 				m->p->until_fair = 0;
+				m->left_source_at = weir_now();
+				keeps_place = rt->source_is_brief;
+				rt->source_is_brief = false;
+			}
 			break;
 		}
 		sched_review(rt);
@@ -341,7 +353,8 @@ idle_and_unlock(struct machine *m)
 			return true;
 		lock(&rt->lock);
 	}
-	sched_review(rt);
+	if (!keeps_place)
+		sched_review(rt);
 	sched_unlock(rt);
 	return m->p != NULL;
 }

@@ -1,7 +1,8 @@
 /*
  * monitor.c - the thread that takes Ps from coroutines that spin or block. It is the one that started the runtime.
  *
- * It looks every 2 ms while any P is in use, far more often just after a hand-off, and not at all when all are idle.
+ * It looks every 2 ms while any P is in use, and far more often just after a hand-off. It looks less often while it
+ * finds them all idle, and not at all once they stay so.
  */
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -17,6 +18,7 @@
 
 #define FAST_PERIOD (20 * WEIR_USEC)
 #define SLOW_PERIOD (2 * WEIR_MSEC)
+#define LAZY_PERIOD (6 * WEIR_MSEC)
 
 enum { FAST_LOOKS = 8 }; /* after a hand-off, before the period starts to double */
 
@@ -212,7 +214,7 @@ monitor_run(struct runtime *rt)
 		} else if (fast_looks > 0) {
 			fast_looks--;
 		} else {
-			period = MIN(period * 2, SLOW_PERIOD);
+			period = MIN(period * 2, PEEK(rt->idle_count) == rt->proc_count ? LAZY_PERIOD : SLOW_PERIOD);
 		}
 		futex_wait(&monitor_bell, bell, tidy(rt, &activations) ? WEIR_NEVER : weir_now() + period);
 	}

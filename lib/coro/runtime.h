@@ -14,7 +14,7 @@
  *     always inside. Code in there, and the monitor, never call malloc or stdio: a frozen thread may hold their locks.
  *   - A G is queued only once its registers are saved. So whatever runs next on the thread does the queueing.
  *   - No P is idle while a thread waits for one.
- *   - Locks nest in this order: a timer heap, a wait queue, the scheduler, the trace.
+ *   - Locks nest in this order: a timer heap, a wait queue, the scheduler, a pool or the trace.
  */
 #ifndef WEIR_CORO_RUNTIME_H
 #define WEIR_CORO_RUNTIME_H
@@ -174,6 +174,7 @@ struct machine {
 	struct weir_coro *pinned;
 	int *errno_at;
 	uint32_t random;
+	int64_t left_source_at; /* or 0 */
 	struct registers home;
 	const void *home_base; /* for AddressSanitizer */
 	size_t home_size;
@@ -231,6 +232,7 @@ struct runtime {
 	int64_t watch_until[WATCHES];
 	uint32_t activations; /* of idle Ps */
 	bool monitor_asleep;
+	bool source_is_brief;	 /* the last thread that it woke was soon idle again */
 	struct machine *to_wake; /* by sched_unlock() */
 	unsigned to_kick;
 	LINE_ALIGNED _Atomic size_t global_count;
@@ -314,7 +316,7 @@ uint64_t tally_difference(struct runtime *, enum tally begun, enum tally ended);
 /* stack.c */
 int pools_init(struct runtime *, size_t default_size);
 int pool_for(struct runtime *, size_t size);
-struct weir_coro *coro_alloc(struct runtime *, struct proc *, int pool);
+struct weir_coro *coro_alloc(struct runtime *, struct proc *, int index);
 void coro_free(struct runtime *, struct proc *, struct weir_coro *);
 void coro_bind_stack(struct runtime *, struct proc *, struct weir_coro *);
 void coros_visit(struct runtime *, void (*)(const struct weir_coro *));
