@@ -67,6 +67,7 @@ static struct {
 	_Alignas(128) struct job job;
 	_Alignas(128) sem_t request;
 	sem_t reply;
+	atomic_bool full;
 } * mailbox;
 
 static void
@@ -90,6 +91,27 @@ semaphore_serve(void)
 	sem_wait(&mailbox->request);
 	transform(&mailbox->job);
 	sem_post(&mailbox->reply);
+}
+
+/* Only for a rate so low that each job is taken before the next is sent. */
+static void
+semaphore_submit(const struct job *job, int n)
+{
+	CHECK(n == 1);
+	while (atomic_load(&mailbox->full))
+		usleep(100);
+	mailbox->job = *job;
+	atomic_store(&mailbox->full, true);
+	CHECK(sem_post(&mailbox->request) == 0);
+}
+
+static void
+semaphore_work(void)
+{
+	sem_wait(&mailbox->request);
+	handle(&mailbox->job);
+	atomic_store(&mailbox->full, false);
+	complete(1);
 }
 
 static int ends[2];
@@ -118,7 +140,12 @@ socket_serve(void)
 
 const struct peer peers[] = {
 	{ .name = "ring", .start = ring_start, .attach = ring_attach, .submit = ring_submit, .work = ring_work },
-	{ .name = "semaphore", .start = semaphore_start, .call = semaphore_call, .serve = semaphore_serve },
+	{ .name = "semaphore",
+	    .start = semaphore_start,
+	    .submit = semaphore_submit,
+	    .work = semaphore_work,
+	    .call = semaphore_call,
+	    .serve = semaphore_serve },
 	{ .name = "socket", .start = socket_start, .call = socket_call, .serve = socket_serve },
 	{ 0 },
 };

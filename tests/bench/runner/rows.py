@@ -156,6 +156,12 @@ SECTIONS = [
         "The share of a core that brokerd, a worker and a producer use together",
         [
             Row("steady", "1,000 jobs a second", weir("-r1000", "steady", "cpu"), at_most=5),
+            Row(
+                "semaphore",
+                "bare semaphore",
+                weir("-r1000", "steady", "cpu"),
+                Figure(built("bare -r1000 semaphore steady"), "cpu"),
+            ),
             Row("idle", "idle", weir("-r0 -t2000", "steady", "cpu"), at_most=0.1),
         ],
     ),
