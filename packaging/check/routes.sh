@@ -1,5 +1,5 @@
 #!/bin/bash
-# routes.sh CHECKOUT TARBALL
+# routes.sh CHECKOUT TARBALL [ROUTE...]
 # Installs Weir by each route (the tarball, the Debian package, a clone) into a scratch folder, and uses it there.
 # All is built from copies, unoptimised, with an empty environment, and never as root. The clone has only
 # what is committed.
@@ -71,6 +71,7 @@ if [ -e "$checkout/.git" ]; then
 else
 	echo "SKIP: clone, as $checkout is not a git checkout"
 fi
+[ $# = 2 ] || routes=("${@:3}")
 [ "$UID" != 0 ] || chown -R 65534:65534 "$scratch"
 
 declare -A pids
