@@ -1,6 +1,7 @@
 """The Python package's producer side, against a real broker."""
 
 import asyncio
+import ctypes
 import errno
 import math
 import os
@@ -198,6 +199,6 @@ def test_ctrl_c_ends_a_wait(broker, wait, counter):
 
 
 def test_the_package_has_the_version_of_the_library():
-    version = weir._native.libweir().weir_version
-    version.restype = weir._native.c_char_p
+    version = ctypes.CDLL("libweir.so.0").weir_version
+    version.restype = ctypes.c_char_p
     assert weir.__version__ == version().decode()

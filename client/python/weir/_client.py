@@ -15,6 +15,7 @@ from ._values import Duration, Moment, Payload, Priority, as_bytes, c_string, de
 from ._waiting import admit, awaitable, interruptibly
 
 DEFAULT_OPTIONS = (None, None, None, None, None, None, None, None, False)
+OneId = c_uint64 * 1  # cheaper to pass than a byref()
 
 
 class Connection:
@@ -22,6 +23,7 @@ class Connection:
 
     def __init__(self, broker: str | None) -> None:
         self.lib = libweir()
+        self.submit = self.lib.weir_submit
         self.handle = c_void_p()
         self.queues: dict[str, c_void_p] = {}
         name = None if broker is None else c_string(broker, "a broker's name")
@@ -139,17 +141,19 @@ class Queue:
         """Submits a job and returns its id. Raises Busy if no permit comes within admit_timeout, by default 0.1 s."""
         connection = self.client._connection or self.client._connect()
         queue = connection.queues.get(self.name) or connection.queue(self.name)
-        data, id = payload if type(payload) is bytes else as_bytes(payload), c_uint64()
+        data = payload if type(payload) is bytes else as_bytes(payload)
+        ids = OneId()
         chosen = (priority, attempts, timeout, admit_timeout, delay, at, key, needs, keep)
         if chosen == DEFAULT_OPTIONS and len(data) <= INT_MAX:  # ctypes passes a bare number as an int
-            status = connection.lib.weir_submit(queue, data, len(data), None, byref(id))
+            status = connection.submit(queue, data, len(data), None, ids)
         else:
             options = job_options(*chosen)
-            arguments = (queue, data, c_size_t(len(data)), byref(options), byref(id))
-            status = admit(functools.partial(connection.lib.weir_submit, *arguments), options)
+            arguments = (queue, data, c_size_t(len(data)), byref(options), ids)
+            status = admit(functools.partial(connection.submit, *arguments), options)
         if status < 0:
             raise failure(status, f"submit to {self.name!r}")
-        return id.value
+        id: int = ids[0]
+        return id
 
     def submit_batch(
         self,

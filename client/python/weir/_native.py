@@ -1,4 +1,4 @@
-"""The C libraries. ctypes releases the GIL around every call."""
+"""The C libraries. ctypes releases the GIL around every call but the BRIEF_CALLS."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import functools
 import os
 import shutil
 from ctypes import POINTER, c_char, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from types import SimpleNamespace
 from typing import Any
 
 from ._errors import Busy, Error, NoBroker, NoSuchJob, Timeout
@@ -88,6 +89,8 @@ WORKER_CALLS: dict[str, tuple[Any, ...]] = {
     "weir_job_id": (c_uint64,),
     "weir_job_finish": (c_int,),
 }
+# Every job makes these, and they are over sooner than the GIL could be released.
+BRIEF_CALLS = {"weir_job_payload", "weir_job_id", "weir_job_finish"}
 
 EXCEPTIONS = {
     errno.EBUSY: Busy,
@@ -114,23 +117,25 @@ def _open_library(soname: str) -> ctypes.CDLL:
         raise Error(errno.ELIBACC, f"{cause}; install Weir, or name its lib folder in LD_LIBRARY_PATH") from None
 
 
-def _load(soname: str, calls: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
-    library = _open_library(soname)
+def _load(soname: str, calls: dict[str, tuple[Any, ...]]) -> SimpleNamespace:
+    library, functions = _open_library(soname), SimpleNamespace()
+    with_gil = ctypes.PyDLL(library._name)
     for name, (result, *parameters) in calls.items():
-        function = getattr(library, name)
+        function = (with_gil if name in BRIEF_CALLS else library)[name]
         function.restype = result
         if parameters:
             function.argtypes = parameters
-    return library
+        setattr(functions, name, function)
+    return functions
 
 
 @functools.cache
-def libweir() -> ctypes.CDLL:
+def libweir() -> SimpleNamespace:
     return _load("libweir.so.0", CLIENT_CALLS)
 
 
 @functools.cache
-def libweir_worker() -> ctypes.CDLL:
+def libweir_worker() -> SimpleNamespace:
     return _load("libweir-worker.so.0", WORKER_CALLS)
 
 

@@ -29,11 +29,11 @@ class Job:
 
     __slots__ = ("payload", "id", "queue", "_handle")
 
-    def __init__(self, handle: c_void_p, payload: bytes, id: int, queue: str) -> None:
-        self.payload = payload
-        self.id = id
-        self.queue = queue
-        self._handle: c_void_p | None = handle
+    # The worker sets these, as an __init__ would cost the smallest jobs too much.
+    payload: bytes
+    id: int
+    queue: str
+    _handle: c_void_p | None
 
     def __repr__(self) -> str:
         return f"<weir.Job {self.id} of {self.queue!r}, {len(self.payload)} bytes>"
@@ -183,8 +183,11 @@ class Worker:
                     raise failure(status, "take a job")
                 deadline.value = time.monotonic_ns() + SLICE
                 continue
-            queue = only_queue or lib.weir_job_queue(handle).decode()
-            job = Job(handle, payload_of(handle, length_out)[: length.value], id_of(handle), queue)
+            job = Job()
+            job._handle = handle
+            job.payload = payload_of(handle, length_out)[: length.value]
+            job.id = id_of(handle)
+            job.queue = queue = only_queue or lib.weir_job_queue(handle).decode()
             try:
                 reply = handlers[queue](job)
                 if reply is not None:
