@@ -140,6 +140,8 @@ read_answers(struct exporter *exporter)
 	natsStatus status;
 	natsMsg *answer;
 
+	if (exporter->away >= INBOX_MANY)
+		inbox_let_fill();
 	for (int64_t wait = WEIR_MSEC; exporter->away > exporter->unheard; wait = 0) {
 		if ((status = inbox_next(&exporter->inbox, wait, &answer)) == NATS_NO_RESPONDERS) {
 			exporter->unheard++;

@@ -12,7 +12,7 @@
 
 #include "client/nats/intake.h"
 
-enum { PULL_MAX = 2048 };
+enum { PULL_MAX = 2048, BRISK_PACE = 1000 };
 
 #define PULL_LIFE (500 * WEIR_MSEC) /* a request was sized to the room of that moment, so it should not last */
 #define PULL_LATE (2 * WEIR_SEC)    /* past its life with no word: the server has lost it */
@@ -132,6 +132,8 @@ receive(struct importer *importer)
 	natsStatus status;
 	natsMsg *message;
 
+	if (importer->intake.pace >= BRISK_PACE && importer->pull.awaited >= INBOX_MANY)
+		inbox_let_fill();
 	if (importer->connected && importer->progress_at > now)
 		wait = MIN(wait, importer->progress_at - now);
 	for (; (status = inbox_next(&importer->inbox, wait, &message)) == NATS_OK || status == NATS_NO_RESPONDERS;

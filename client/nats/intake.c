@@ -89,7 +89,8 @@ payload_of(const struct receipt *receipt)
 	return (struct iovec){ (void *)natsMsg_GetData(receipt->message), natsMsg_GetDataLength(receipt->message) };
 }
 
-/* A durable submit waits for the disk, so the messages after `first` that have the same options go with it. */
+/* Each submit wakes a worker or waits for the disk, so the next messages go with `first` if their options are the same.
+ */
 static size_t
 gather(struct receipt *first, const struct weir_job_opts *options, struct iovec *payloads, size_t most)
 {
@@ -145,7 +146,7 @@ admit_next(struct intake *intake, struct receipt *receipt, int64_t now)
 	options.admit_timeout = WEIR_ADMIT_PROBE;
 	options.imported = 1;
 	payloads[0] = payload_of(receipt);
-	if (intake->host.durable && options.key == NULL)
+	if (options.key == NULL)
 		n = gather(receipt, &options, payloads, MIN(BATCH_MAX, MAX(intake->host.permits, 1)));
 	if (n == 1 || (rc = weir_submit_batch(intake->queue, payloads, n, &options, jobs)) == -EBUSY ||
 	    rc == -EMSGSIZE) {

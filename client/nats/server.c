@@ -1,5 +1,6 @@
 #include <string.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include <weir/base.h>
 
@@ -8,6 +9,7 @@
 #include "client/nats/server.h"
 
 enum { CONNECT_MS = 2000, RECONNECT_MS = 250, PING_MS = 2000, PINGS_MISSED = 3, WRITE_MS = 5000, REQUEST_MS = 2000 };
+enum { FILL_USEC = 4000 };
 enum { HANDSHAKE_TRIES = 4 }; /* a server that dies in the midst of one fails it too */
 
 #define CREDENTIALS_REMEDY "check token, user and password, or credentials under [nats]"
@@ -220,6 +222,12 @@ inbox_serial(const struct inbox *inbox, const natsMsg *message)
 	size_t len = strlen(inbox->prefix);
 
 	return strncmp(subject, inbox->prefix, len) == 0 ? strtoull(subject + len + 1, NULL, 10) : 0;
+}
+
+void
+inbox_let_fill(void)
+{
+	usleep(FILL_USEC);
 }
 
 natsStatus

@@ -37,6 +37,13 @@ void inbox_close(struct inbox *);
 const char *inbox_subject(const struct inbox *, uint64_t serial, char subject[INBOX_SUBJECT_MAX]);
 uint64_t inbox_serial(const struct inbox *, const natsMsg *); /* 0 if it is no answer */
 
+/*
+ * For a thread that expects many messages soon. To be woken for each costs more than all else that is done with it,
+ * and makes for small writes, which the server pays for too.
+ */
+enum { INBOX_MANY = 64 };
+void inbox_let_fill(void);
+
 /* Waits for up to `wait` nanoseconds. NATS_NO_RESPONDERS stands for some request that nobody heard. */
 natsStatus inbox_next(struct inbox *, int64_t wait, natsMsg **);
 

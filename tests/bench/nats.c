@@ -2,10 +2,12 @@
  * Jobs through one nats-server, on a work-queue stream with file storage.
  *
  * "weir-nats" is a producer, a broker and an exporting bridge, then an importing bridge, a second broker and a worker.
+ * "weir-nats-cluster" is the same through three servers, each with a replica.
  * "libnats" is an asynchronous publisher and a pull consumer that acknowledges each message.
  * "libnats-id" also gives each message an id, as the bridge must, which the server has to remember.
  */
 #include <errno.h>
+#include <time.h>
 
 #include <nats/nats.h>
 #include <weir/worker.h>
@@ -17,6 +19,7 @@
 #define STREAM "WEIR_q0"
 #define SUBJECT "weir.q0"
 #define CONSUMER "weir"
+#define CLUSTER 3
 #define WINDOW 2048 /* the bridge's, on both sides */
 
 static char url[32], far_broker[32];
@@ -26,17 +29,36 @@ static natsSubscription *subscription;
 static struct weir_queue *queue;
 static struct weir_worker *worker;
 
+/* Clients are given the last one's address. */
+static void
+start_servers(int n)
+{
+	int routes[CLUSTER];
+
+	for (int i = 0; i < n; i++)
+		routes[i] = free_port();
+	for (int i = 0; i < n; i++) {
+		int port = free_port();
+		char name[16];
+		FILE *file;
+
+		snprintf(name, sizeof(name), "nats%d", i);
+		CHECK((file = fopen(name, "w")) != NULL);
+		fprintf(file, "server_name: %s\nlisten: 127.0.0.1:%d\n", name, port);
+		fprintf(file, "log_file: %s.log\njetstream { store_dir: %s.store }\n", name, name);
+		if (n > 1)
+			fprintf(file, "cluster { name: bench, listen: 127.0.0.1:%d, routes: [nats://127.0.0.1:%d] }\n",
+			    routes[i], routes[i == 0]);
+		CHECK(fclose(file) == 0);
+		snprintf(url, sizeof(url), "nats://127.0.0.1:%d", port);
+		start_server((const char *[]){ "nats-server", "-c", name, NULL }, port);
+	}
+}
+
 static void
 start_nats(void)
 {
-	int port = free_port();
-	char number[8];
-
-	snprintf(number, sizeof(number), "%d", port);
-	snprintf(url, sizeof(url), "nats://127.0.0.1:%d", port);
-	start_server((const char *[]){ "nats-server", "-js", "-sd", ".", "-a", "127.0.0.1", "-p", number, "-l",
-			 "nats.log", NULL },
-	    port);
+	start_servers(1);
 }
 
 static void
@@ -105,6 +127,17 @@ fetch(void)
 	natsMsgList_Destroy(&list);
 }
 
+static double
+cpu_ns(pid_t pid)
+{
+	struct timespec used = { 0, 0 };
+	clockid_t clock;
+
+	if (clock_getcpuclockid(pid, &clock) == 0)
+		clock_gettime(clock, &used);
+	return used.tv_sec * 1e9 + used.tv_nsec;
+}
+
 static long
 peak_kib(pid_t pid)
 {
@@ -122,13 +155,30 @@ peak_kib(pid_t pid)
 }
 
 static void
+report_bridges(void)
+{
+	struct weir_stats *stats;
+	struct weir *weir;
+
+	printf("bridges memory %.1f MiB\n", (peak_kib(bridges[0]) + peak_kib(bridges[1])) / 1024.0);
+	if (weir_open(&weir, far_broker) != 0)
+		return;
+	if (weir_stats(weir, &stats) == 0) {
+		printf("bridges bridge-cpu %.0f ns/job\n",
+		    (cpu_ns(bridges[0]) + cpu_ns(bridges[1])) / stats->counts->done);
+		weir_stats_close(stats);
+	}
+	weir_close(weir);
+}
+
+static void
 finish_bridges(void)
 {
 	char path[96];
 
 	if (getpid() != owner)
 		return;
-	printf("weir-nats memory %.1f MiB\n", (peak_kib(bridges[0]) + peak_kib(bridges[1])) / 1024.0);
+	report_bridges();
 	end_children();
 	for (int i = 0; i < 2; i++) {
 		snprintf(path, sizeof(path), "/dev/shm/weir.%u.%s%s", geteuid(), far_broker, i == 0 ? "" : ".sock");
@@ -169,10 +219,25 @@ start_bridge(const char *broker, const char *direction)
 	return pid;
 }
 
+/* A cluster takes seconds to choose its leaders. */
+static void
+send_a_first_job(void)
+{
+	struct weir_worker *taker;
+	struct weir_job *job;
+
+	CHECK_WEIR(weir_worker_open(&taker, far_broker, NULL));
+	CHECK_WEIR(weir_worker_join(taker, queue_name(0)));
+	queue = open_queues()[0];
+	CHECK_WEIR(weir_submit(queue, "", 0, NULL, NULL));
+	CHECK_WEIR(weir_worker_take(taker, weir_now() + 30 * WEIR_SEC, &job));
+	CHECK_WEIR(weir_job_finish(job, 0));
+	weir_worker_close(taker);
+}
+
 static void
 start_hosts(void)
 {
-	start_nats();
 	broker_configure(false);
 	broker_start();
 	owner = getpid();
@@ -181,16 +246,29 @@ start_hosts(void)
 	spawn_child((const char *[]){ "brokerd", "-b", far_broker, "-c", "weir.conf", "--state", "far", NULL });
 	bridges[0] = start_bridge(getenv("WEIR_BROKER"), "export");
 	bridges[1] = start_bridge(far_broker, "import");
+	send_a_first_job();
+}
+
+static void
+start_single(void)
+{
+	start_servers(1);
+	start_hosts();
+}
+
+static void
+start_cluster(void)
+{
+	start_servers(CLUSTER);
+	start_hosts();
 }
 
 static void
 attach_weir(bool is_worker, int id)
 {
 	(void)id;
-	if (!is_worker) {
-		queue = open_queues()[0];
+	if (!is_worker)
 		return;
-	}
 	CHECK_WEIR(weir_worker_open(&worker, far_broker, NULL));
 	CHECK_WEIR(weir_worker_join(worker, queue_name(0)));
 }
@@ -219,7 +297,8 @@ take(void)
 }
 
 const struct peer peers[] = {
-	{ "weir-nats", true, start_hosts, attach_weir, submit, NULL, take, NULL, NULL, NULL },
+	{ "weir-nats", true, start_single, attach_weir, submit, NULL, take, NULL, NULL, NULL },
+	{ "weir-nats-cluster", true, start_cluster, attach_weir, submit, NULL, take, NULL, NULL, NULL },
 	{ "libnats", true, start_nats, attach_libnats, publish, NULL, fetch, NULL, NULL, NULL },
 	{ "libnats-id", true, start_nats, attach_libnats, publish_with_id, NULL, fetch, NULL, NULL, NULL },
 	{ 0 },
