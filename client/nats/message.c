@@ -63,8 +63,10 @@ message_from_job(struct weir_job *job, const char *key, const char *subject, con
 	must(natsMsg_Create(&message, subject, reply, payload, (int)*size));
 	snprintf(text, sizeof(text), "%s-%" PRIu64, weir_job_identity(job), weir_job_id(job));
 	*size += MESSAGE_FRAME + message_add(message, MESSAGE_ID_HEADER, text);
-	snprintf(text, sizeof(text), "%" PRIu32, attempts > used ? attempts - used : 1);
-	*size += message_add(message, ATTEMPTS_HEADER, attempts == WEIR_ATTEMPTS_FOREVER ? "forever" : text);
+	if (attempts != 0) {
+		snprintf(text, sizeof(text), "%" PRIu32, attempts > used ? attempts - used : 1);
+		*size += message_add(message, ATTEMPTS_HEADER, attempts == WEIR_ATTEMPTS_FOREVER ? "forever" : text);
+	}
 	if (priority != WEIR_PRIORITY_NORMAL)
 		*size += message_add(message, PRIORITY_HEADER, priorities[priority - WEIR_PRIORITY_LOW]);
 	if (timeout != WEIR_NEVER) {
