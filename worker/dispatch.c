@@ -94,7 +94,7 @@ reset_drain(struct weir_worker *worker, int64_t hold_until)
 }
 
 /* Decides what to do about a suspect. SUSPECTS_REPORT: claim nothing. */
-static enum suspects
+static RARE enum suspects
 face_suspect(struct weir_job *job)
 {
 	struct weir_worker *worker = job->worker;
@@ -135,7 +135,7 @@ dispatch_end(struct weir_job *job)
 	entry_wake(job->link->seg, job->link->seg->self);
 }
 
-static enum prospect
+static RARE enum prospect
 claim_suspect(struct weir_job *job, struct segment *seg, const struct queue_ref *ref, int64_t *retry_at)
 {
 	enum suspects verdict = face_suspect(job);
@@ -205,7 +205,7 @@ claim_in_turn(struct weir_job *job, struct link *link, int64_t *retry_at)
 	return false;
 }
 
-static void
+static RARE void
 pass_wake_on(struct weir_worker *worker, struct link *link)
 {
 	struct queue_ref ref;

@@ -31,7 +31,7 @@ queue_of(const struct weir_job *job)
 	return &segment_of(job)->queues[job->claim.queue];
 }
 
-static void
+static RARE void
 leave_error(struct weir_job *job, int status)
 {
 	char text[ERROR_MAX];

@@ -15,18 +15,6 @@
 #define REATTACH_MIN (5 * WEIR_MSEC)
 #define REATTACH_MAX (100 * WEIR_MSEC)
 
-/* A live queue's state word has 16 low bits that say only that, so its index can stand there. */
-enum { INDEX_MASK = 0xffff };
-
-bool
-link_queue(const struct link *link, uint32_t service, struct queue_ref *ref)
-{
-	uint64_t packed = peek(&link->queues[service]);
-
-	*ref = (struct queue_ref){ queue_in_phase(packed, QUEUE_LIVE), packed & INDEX_MASK };
-	return packed != 0;
-}
-
 int
 link_bind(struct link *link, uint32_t service)
 {

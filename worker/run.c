@@ -121,19 +121,21 @@ is_quick_here(const struct weir_worker *worker)
 	return pthread_equal(peek(&worker->quick_thread), pthread_self());
 }
 
-/* False if its jobs are so short that it had better leave them to another runner that is just as quick. */
-static bool
-pace(struct weir_worker *worker, int64_t *window_began)
+/* SURPLUS: its jobs are so short that it had better leave them to another runner that is just as quick. */
+enum pace { SLOW, QUICK, SURPLUS };
+
+static enum pace
+pace_of(struct weir_worker *worker, int64_t *window_began)
 {
 	int64_t now = clock_now(), took = now - *window_began;
 
 	*window_began = now;
 	if (took >= QUICK_WINDOW * QUICK_JOB)
-		return true;
+		return SLOW;
 	if (is_quick(worker, now) && !is_quick_here(worker))
-		return false;
+		return SURPLUS;
 	mark_quick(worker, now);
-	return true;
+	return QUICK;
 }
 
 static bool
@@ -163,6 +165,7 @@ static void
 serve(struct weir_job *job)
 {
 	int64_t window_began = 0, retry_at = WEIR_NEVER;
+	enum pace pace = SLOW;
 
 	for (unsigned jobs = 0;;) {
 		if (unlikely(!dispatch(job, &retry_at))) {
@@ -170,10 +173,11 @@ serve(struct weir_job *job)
 				break;
 			window_began = peek(&job->worker->quick_at);
 			jobs = 0;
+			pace = SLOW;
 		} else if (unlikely(!run_job(job)) ||
-		    (unlikely(++jobs % QUICK_WINDOW == 0) && !pace(job->worker, &window_began))) {
+		    (unlikely(++jobs % QUICK_WINDOW == 0) && (pace = pace_of(job->worker, &window_began)) == SURPLUS)) {
 			break;
-		} else if (unlikely(weir_coro_checkpoint())) {
+		} else if ((pace == SLOW || jobs % QUICK_WINDOW == 0) && unlikely(weir_coro_checkpoint())) {
 			weir_yield();
 		}
 	}

@@ -86,11 +86,22 @@ struct weir_worker {
 	struct service services[MAX_QUEUES];
 };
 
+/* A live queue's state word has 16 low bits that say only that, so its index can stand there. */
+enum { INDEX_MASK = 0xffff };
+
+static inline bool
+link_queue(const struct link *link, uint32_t service, struct queue_ref *ref)
+{
+	uint64_t packed = peek(&link->queues[service]);
+
+	*ref = (struct queue_ref){ queue_in_phase(packed, QUEUE_LIVE), packed & INDEX_MASK };
+	return packed != 0;
+}
+
 /* link.c */
 int link_open(struct weir_worker *);
 void link_close_all(struct weir_worker *);
 int link_bind(struct link *, uint32_t service); /* with the worker's lock */
-bool link_queue(const struct link *, uint32_t service, struct queue_ref *);
 void *watch(void *worker);
 
 /* dispatch.c */

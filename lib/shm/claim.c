@@ -51,21 +51,30 @@ claim_look(const struct segment *seg, const struct queue_ref *ref, enum suspects
 	return NOTHING;
 }
 
+static RARE enum prospect
+take_loose(struct segment *seg, uint32_t queue, unsigned rank, enum suspects suspects, struct grip *grip)
+{
+	struct lane lane = ready_lane(seg, queue, rank);
+
+	if (ring_has_loose(&lane, true) && suspects != SUSPECTS_PASS) {
+		if (suspects == SUSPECTS_REPORT)
+			return A_SUSPECT;
+		if (ring_take_loose(seg, &lane, true, RUNNING, grip))
+			return A_JOB;
+	}
+	return ring_has_loose(&lane, false) && ring_take_loose(seg, &lane, false, RUNNING, grip) ? A_JOB : NOTHING;
+}
+
 static inline enum prospect
 take_by_rank(struct segment *seg, uint32_t queue, enum suspects suspects, struct claim *claim)
 {
-	for (unsigned rank = 0; rank < PRIORITIES; rank++) {
-		struct lane lane = ready_lane(seg, queue, rank);
+	for (struct lane lane = ready_lane(seg, queue, 0); lane.rank < PRIORITIES; lane_descend(seg, &lane)) {
+		enum prospect prospect;
 
-		claim->rank = rank;
-		if (unlikely(ring_has_loose(&lane, true)) && suspects != SUSPECTS_PASS) {
-			if (suspects == SUSPECTS_REPORT)
-				return A_SUSPECT;
-			if (ring_take_loose(seg, &lane, true, RUNNING, &claim->grip))
-				return A_JOB;
-		}
-		if (unlikely(ring_has_loose(&lane, false)) && ring_take_loose(seg, &lane, false, RUNNING, &claim->grip))
-			return A_JOB;
+		claim->rank = lane.rank;
+		if (unlikely(ring_has_loose(&lane, true) || ring_has_loose(&lane, false)) &&
+		    (prospect = take_loose(seg, queue, lane.rank, suspects, &claim->grip)) != NOTHING)
+			return prospect;
 		if (ring_has_cell(seg, &lane) && ring_take(seg, &lane, RUNNING, &claim->grip))
 			return A_JOB;
 	}

@@ -62,7 +62,7 @@ is_reserved(const struct segment *seg)
 }
 
 /* Moves the cursor to the next word with a bit set. *budget is how many words may still be looked at. */
-static bool
+static __attribute__((noinline)) bool
 advance(struct segment *seg, struct cursor *c, uint32_t cap, uint32_t *budget)
 {
 	uint32_t words = howmany(cap, SLOTS_PER_WORD), word = c->word + 1, passed = 0;
@@ -105,7 +105,7 @@ advance(struct segment *seg, struct cursor *c, uint32_t cap, uint32_t *budget)
 }
 
 /* While slots past a lowered cap are in use, an index no longer proves anything: count. */
-static uint32_t
+static RARE uint32_t
 count_held(const struct segment *seg, uint32_t cap, bool *past_cap)
 {
 	uint32_t held = 0;

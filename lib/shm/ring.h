@@ -31,6 +31,15 @@ ready_lane(const struct segment *seg, uint32_t queue, unsigned rank)
 	return (struct lane){ &seg->queues[queue].ready[rank], seg->cells + first, QUEUED, queue, rank };
 }
 
+/* To the same queue's next lower priority. */
+static inline void
+lane_descend(const struct segment *seg, struct lane *lane)
+{
+	lane->ring++;
+	lane->cells += seg->ring_size;
+	lane->rank++;
+}
+
 static inline struct lane
 inbox_lane(const struct segment *seg)
 {

@@ -14,6 +14,7 @@
 
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
+#define RARE __attribute__((cold, noinline)) /* keeps its registers and spills out of a hot caller */
 
 /* A coroutine may change threads at a wait, so the address of a thread-local must not be hoisted into a caller. */
 #define USES_THREAD_LOCALS __attribute__((noinline))
