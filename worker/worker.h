@@ -102,7 +102,7 @@ link_queue(const struct link *link, uint32_t service, struct queue_ref *ref)
 int link_open(struct weir_worker *);
 void link_close_all(struct weir_worker *);
 int link_bind(struct link *, uint32_t service); /* with the worker's lock */
-void *watch(void *worker);
+void *watch(void *);				/* the watcher, given its worker */
 
 /* dispatch.c */
 struct weir_job *seat_take(struct weir_worker *);

@@ -20,11 +20,11 @@ void bell_arm(struct bell *, uint32_t entry);
 void bell_disarm(struct bell *, uint32_t entry);
 
 /* True if it slept, and has been woken. Safe in a signal handler. */
-bool entry_wake(struct segment *, uint32_t entry);
+bool entry_wake(struct segment *, uint32_t index);
 /* Ends its present sleep, or else its next. Safe in a signal handler. */
-void entry_post(struct segment *, uint32_t entry);
+void entry_post(struct segment *, uint32_t index);
 /* Asks a worker to look at the gate and at its running jobs. Safe in a signal handler. */
-void entry_alert(struct segment *, uint32_t entry);
+void entry_alert(struct segment *, uint32_t index);
 int entry_await_alert(struct segment *, int64_t deadline);
 
 void bell_wake_one(struct segment *, struct bell *);

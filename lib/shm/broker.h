@@ -84,7 +84,7 @@ struct job_spec {
 	size_t len;
 };
 int broker_fill(struct segment *, const struct job_spec *, uint32_t *index, uint64_t *id, enum weir_refusal *);
-void broker_publish(struct segment *, uint32_t index, uint64_t flags); /* WATCHED, ALONE */
+void broker_publish(struct segment *, uint32_t index, uint64_t flags);			 /* WATCHED, ALONE */
 void broker_publish_held(struct segment *, uint32_t index, uint64_t flags, int64_t due); /* as REASON_RETRYING */
 void broker_discard(struct segment *, uint32_t index);
 /* Keeps producers from new permits until then, so that they cannot starve due jobs. A few milliseconds; 0 ends it. */
@@ -133,14 +133,14 @@ struct queue_settings {
 	uint32_t cap, concurrency, attempts; /* 0: none, none, the default */
 	int64_t timeout, kill_after, interval;
 };
-void broker_configure(struct segment *, uint32_t queue, const struct queue_settings *);
+void broker_configure(struct segment *, uint32_t index, const struct queue_settings *);
 void broker_set_paused(struct segment *, uint32_t queue, bool);
 bool broker_is_paused(const struct segment *, uint32_t queue);
 /* Lower `delayed` only after publishing the job, so that the queue never looks empty in between. */
-void broker_set_stored(struct segment *, uint32_t queue, uint64_t delayed, uint64_t dead_letters, bool dead_full);
+void broker_set_stored(struct segment *, uint32_t index, uint64_t delayed, uint64_t dead_letters, bool dead_full);
 /* Counts n jobs as accepted (WEIR_QUEUED), or as having ended outside any slot. */
-void broker_count(struct segment *, uint32_t queue, enum weir_state, uint64_t n);
-int broker_delete_queue(struct segment *, uint32_t queue); /* -ENOTEMPTY while a slot holds one of its jobs */
+void broker_count(struct segment *, uint32_t index, enum weir_state, uint64_t n);
+int broker_delete_queue(struct segment *, uint32_t index); /* -ENOTEMPTY while a slot holds one of its jobs */
 
 /*
  * Stopping, in three steps, which may be repeated after a death in any of them.

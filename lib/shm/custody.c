@@ -330,8 +330,10 @@ broker_overdue(struct segment *seg, int64_t now, void (*fn)(const struct job_vie
 {
 	bool timed = false;
 
-	if (atomic_exchange(&seg->header->timed, 0) == 0)
-		return seg->watching_timeouts = false;
+	if (atomic_exchange(&seg->header->timed, 0) == 0) {
+		seg->watching_timeouts = false;
+		return false;
+	}
 	for (uint32_t i = 0, n = slot_count(seg); i < n; i++) {
 		struct job_view view;
 		int64_t kill_after;
@@ -345,7 +347,8 @@ broker_overdue(struct segment *seg, int64_t now, void (*fn)(const struct job_vie
 	}
 	if (timed)
 		atomic_store(&seg->header->timed, 1);
-	return seg->watching_timeouts = true;
+	seg->watching_timeouts = true;
+	return true;
 }
 
 bool

@@ -22,7 +22,7 @@ void registry_enter(struct segment *, const struct member *);
 
 /* `fd` is any descriptor of the segment that holds no lock itself. */
 bool registry_is_locked(int fd, uint32_t entry);
-void registry_release(struct segment *, uint32_t entry);
+void registry_release(struct segment *, uint32_t index);
 
 uint32_t entry_count(const struct segment *);
 bool entry_shares_namespace(const struct entry *);
