@@ -8,6 +8,7 @@
 #include "brokerd/era.h"
 #include "brokerd/fate.h"
 #include "brokerd/outcome.h"
+#include "brokerd/pack.h"
 #include "brokerd/seats.h"
 #include "brokerd/timebase.h"
 #include "brokerd/waits.h"
@@ -45,6 +46,7 @@ finish_cancel(struct call *call, const struct job_view *was)
 	outcomes_catch_up();
 	if (seat_find(was->id, &job) && (job.flags & SLOT_HAS_ROW)) {
 		db_begin(durability);
+		pack_open(&job);
 		store_mark_cancelling(job.id);
 		db_force_sync();
 		rc = db_end();

@@ -16,7 +16,13 @@
 #define LEFT_UNTOUCHED "it is left untouched: restore it from a backup, or move the folder away to start afresh"
 #define WRITE_SOMETHING "REPLACE INTO setting VALUES ('spoiler', random())"
 
-enum { CACHE_SIZE = 251, SPARE_PAGES = 256 };
+enum {
+	CACHE_SIZE = 251,
+	SPARE_PAGES = 256,
+	PAGE_BYTES = 4096,
+	READ_AHEAD = 128 << 10,	       /* the most that every disk takes in one piece of advice */
+	LOG_BYTES = 1024 * PAGE_BYTES, /* about where SQLite starts the log over */
+};
 
 static struct {
 	sqlite3 *handle;
@@ -32,27 +38,31 @@ static struct {
 	char fault[512];
 } db;
 
+void
+db_report_damage(const char *flaw)
+{
+	db.error = -EIO;
+	db.damaged = true;
+	sqlite3_db_config(db.handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+	snprintf(db.fault, sizeof(db.fault), "the store %s is damaged: %.160s; " LEFT_UNTOUCHED, db.path, flaw);
+}
+
 static void
 fail(int code)
 {
 	int cause = sqlite3_system_errno(db.handle);
-	const char *remedy = "check the disk";
+	bool full = code == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT || cause == EFBIG;
 
 	if (db.error != 0)
 		return;
-	db.error = -EIO;
-	if ((code & 0xff) == SQLITE_NOMEM)
+	if ((code & 0xff) == SQLITE_NOMEM || code == SQLITE_IOERR_NOMEM)
 		must(NULL);
-	if ((code & 0xff) == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
-		db.damaged = true;
-		sqlite3_db_config(db.handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-		remedy = LEFT_UNTOUCHED;
-	} else if (code == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT || cause == EFBIG) {
-		db.error = -ENOSPC;
-		remedy = "make room on that disk";
-	}
-	snprintf(db.fault, sizeof(db.fault), "the store %s %s: %s; %s", db.path, db.damaged ? "is damaged" : "failed",
-	    sqlite3_errmsg(db.handle), remedy);
+	db.error = full ? -ENOSPC : -EIO;
+	if ((code & 0xff) == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+		db_report_damage(sqlite3_errmsg(db.handle));
+	else if (!db.damaged)
+		snprintf(db.fault, sizeof(db.fault), "the store %s failed: %s; %s", db.path, sqlite3_errmsg(db.handle),
+		    full ? "make room on that disk" : "check the disk");
 }
 
 bool
@@ -227,6 +237,34 @@ db_end(void)
 }
 
 void
+db_expect_syncs(void)
+{
+	static const char zeros[PAGE_BYTES];
+	sqlite3_file *log = NULL;
+	sqlite3_int64 size;
+
+	sqlite3_file_control(db.handle, NULL, SQLITE_FCNTL_JOURNAL_POINTER, &log);
+	if (db.damaged || log == NULL || log->pMethods == NULL || log->pMethods->xFileSize(log, &size) != SQLITE_OK ||
+	    size >= LOG_BYTES)
+		return;
+	/* Zeros are no frames, so the log still ends where it did. */
+	while (size < LOG_BYTES && log->pMethods->xWrite(log, zeros, sizeof(zeros), size) == SQLITE_OK)
+		size += sizeof(zeros);
+	db_begin(SYNCED);
+	db_force_sync();
+	db_end();
+}
+
+bool
+db_has_changed(void)
+{
+	static int seen;
+	int before = seen;
+
+	return (seen = sqlite3_total_changes(db.handle)) != before;
+}
+
+void
 db_forget_cache(void)
 {
 	sqlite3_db_release_memory(db.handle);
@@ -263,6 +301,16 @@ give_up(int status, bool had_log)
 	die(status, "%s", db.fault);
 }
 
+/* The check jumps about the file, which after a boot would wait for the disk at each page. */
+static void
+read_ahead(int fd)
+{
+	off_t size = lseek(fd, 0, SEEK_END);
+
+	for (off_t at = 0; size <= CHECKED_AT_START && at < size; at += READ_AHEAD)
+		posix_fadvise(fd, at, READ_AHEAD, POSIX_FADV_WILLNEED);
+}
+
 /* Returns the file's format, if it is a sound store that this brokerd can read. Writes nothing. */
 static int
 examine(bool had_log)
@@ -286,12 +334,10 @@ examine(bool had_log)
 	else if (stat(db.path, &st) == 0 && st.st_size <= CHECKED_AT_START &&
 	    db_step(check = db_query("PRAGMA quick_check(1)", NULL)) && strcmp(db_text(check, 0), "ok") != 0)
 		flaw = db_text(check, 0);
+	if (db.error == 0 && flaw != NULL)
+		db_report_damage(flaw);
 	if (db.error != 0)
 		give_up(db.damaged ? EX_DATAERR : exit_status(db.error), had_log);
-	if (flaw != NULL) {
-		snprintf(db.fault, sizeof(db.fault), "the store %s is damaged: %.160s; " LEFT_UNTOUCHED, db.path, flaw);
-		give_up(EX_DATAERR, had_log);
-	}
 	reset_statements();
 	return (int)format;
 }
@@ -320,6 +366,7 @@ db_open(const char *path)
 	/* SQLite would let others read the file, and gives its log the same mode. */
 	if ((fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600)) < 0)
 		die(exit_status(-errno), "cannot open the store %s: %m; choose another folder with --state", path);
+	read_ahead(fd);
 	close(fd);
 	snprintf(log, sizeof(log), "%s-wal", path);
 	had_log = access(log, F_OK) == 0;
@@ -336,7 +383,7 @@ db_open(const char *path)
 		execute("PRAGMA auto_vacuum = INCREMENTAL");
 	/* The log is left at its usual size, since syncing a file that has not grown costs far less. */
 	execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;"
-		"PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = OFF");
+		"PRAGMA cache_size = -1024; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = OFF");
 	db.durability = SYNCED;
 	if (format < store_format)
 		migrate(format);

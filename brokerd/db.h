@@ -23,9 +23,11 @@ void db_open(const char *path);
 void db_close(void);
 
 void db_begin(enum durability);
-int db_end(void);	    /* 0, -ENOSPC or -EIO */
-bool db_failed(void);	    /* so far */
-const char *db_fault(void); /* a sentence about the last error */
+int db_end(void);			 /* 0, -ENOSPC or -EIO */
+bool db_failed(void);			 /* so far */
+const char *db_fault(void);		 /* a sentence about the last error */
+void db_report_damage(const char *flaw); /* spoils the transaction, and nothing more is ever written */
+
 /* A commit that changes nothing syncs nothing. This makes a SYNCED one vouch for all that it has read, too. */
 void db_force_sync(void);
 
@@ -51,6 +53,9 @@ int db_run(const char *sql, const struct db_value *values);			    /* how many ro
 int64_t db_number(const char *sql, const struct db_value *values, int64_t if_none); /* the first row's first column */
 const char *db_text(sqlite3_stmt *, int column);				    /* "" for NULL */
 
+/* Gives the log its full size, if there is room: a sync costs about half as much when the file has not grown. */
+void db_expect_syncs(void);
+bool db_has_changed(void);  /* since the last call */
 void db_forget_cache(void); /* so that what is read next comes from the file */
 
 /* Gives some free pages back to the file system, if many are. True if there are more to give. */

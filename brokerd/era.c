@@ -6,7 +6,7 @@
 #include "brokerd/era.h"
 #include "brokerd/store.h"
 
-#define LEASE (UINT64_C(1) << 26)
+#define LEASE (UINT64_C(1) << 27) /* half is more than one slot can use between two renewals */
 
 enum fate { ERA_OPEN = 0, ERA_STOPPED = 1, ERA_LOST = 2 };
 

@@ -8,6 +8,7 @@
 
 #include "brokerd/inspect.h"
 #include "brokerd/outcome.h"
+#include "brokerd/pack.h"
 #include "brokerd/seats.h"
 #include "brokerd/timebase.h"
 #include "brokerd/waits.h"
@@ -242,12 +243,13 @@ check_rows_against_slots(struct evbuffer *out)
 	struct row row;
 
 	store_admitted_ids(&ids);
+	packs_list(&ids);
 	for (size_t i = 0; i < ids.n; i++)
 		if (!seat_find(ids.at[i], &job))
 			report(out, "job %" PRIu64 " holds a permit in the store, but no slot has it", ids.at[i]);
 	for (uint32_t i = 0, n = slots_used(brokerd.segment); i < n; i++)
 		if (job_view(brokerd.segment, i, &job) && (job.flags & SLOT_HAS_ROW) &&
-		    !store_find_admitted(job.id, &row) && !db_failed())
+		    !store_find_admitted(job.id, &row) && !pack_holds(&job) && !db_failed())
 			report(out, "job %" PRIu64 " in slot %u has lost its row in the store", job.id, i);
 	ids.n = 0;
 	store_needs_outside(&ids);

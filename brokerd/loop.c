@@ -25,7 +25,7 @@
 #define UNLINKED_SEGMENT "the segment was unlinked"
 #define REMOVE_IPC " (systemd-logind's RemoveIPC does that at a logout; a folder broker under /run is safe from it)"
 
-enum { SWEEPS_PER_MENDING = 5, EXPIRED_AT_ONCE = 1000 };
+enum { SWEEPS_PER_RENEWAL = 5, SWEEPS_PER_MENDING = 30, EXPIRED_AT_ONCE = 1000 };
 
 static const int signals[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR2, SIGCHLD };
 #define NSIGNALS (sizeof(signals) / sizeof(*signals))
@@ -76,7 +76,7 @@ tidy_store(void)
 	return db_end() == 0 && (expired == EXPIRED_AT_ONCE || db_shrink());
 }
 
-/* What nothing announces. */
+/* What nothing announces. Whatever reads every slot, or the store, is done seldom: it is most of what idling costs. */
 static int64_t
 sweep(int64_t now)
 {
@@ -85,15 +85,16 @@ sweep(int64_t now)
 
 	if (now >= next_sweep) {
 		next_sweep = now + SWEEP_EVERY;
-		next_tidy = now;
+		if (db_has_changed() || sweeps % SWEEPS_PER_MENDING == 0)
+			next_tidy = now;
 		brokerd.link_in_doubt = true;
 		watch_look_once();
 		control_mend();
 		if (timebase_follow())
 			queues_find_next_due(WEIR_NEVER);
-		if (!brokerd.draining)
+		if (sweeps++ % SWEEPS_PER_RENEWAL == 0 && !brokerd.draining)
 			era_renew();
-		if (!brokerd.draining && ++sweeps % SWEEPS_PER_MENDING == 0)
+		if (sweeps % SWEEPS_PER_MENDING == 0 && !brokerd.draining)
 			broker_restore_hints(brokerd.segment);
 	}
 	if (now >= next_tidy)

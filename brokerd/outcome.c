@@ -6,6 +6,7 @@
 #include "brokerd/enforce.h"
 #include "brokerd/fate.h"
 #include "brokerd/outcome.h"
+#include "brokerd/pack.h"
 #include "brokerd/seats.h"
 #include "brokerd/timebase.h"
 #include "brokerd/waits.h"
@@ -156,11 +157,30 @@ plan_writes(size_t n)
 	return durability;
 }
 
+/* Adds what only the job's row knows, which is all if its slot is damaged. False if it has none, or was packed. */
+static bool
+complete_from_row(const struct job_view *job, struct row *row)
+{
+	struct row admitted;
+
+	if (job->damaged) {
+		pack_open(job);
+		return store_load_admitted(job->id, row);
+	}
+	if (!may_have_row(job) || pack_strike_off(job) || !store_find_admitted(job->id, &admitted))
+		return false;
+	row->flags |= admitted.flags & (ROW_KEEP | ROW_CALLED);
+	row->key = admitted.key;
+	row->key_len = admitted.key_len;
+	return true;
+}
+
 static void
 write_verdict(const struct verdict *verdict)
 {
-	struct row row = row_of_slot(&verdict->job, verdict->ledger->name), admitted;
-	bool has_row;
+	struct row row = row_of_slot(&verdict->job, verdict->ledger->name);
+	bool has_row = verdict->outcome != ROW_ADMITTED && complete_from_row(&verdict->job, &row);
+	struct ledger *ledger = has_row && verdict->job.damaged ? ledger_find(row.queue) : NULL;
 
 	if (verdict->error[0] != '\0') {
 		row.reply = verdict->error;
@@ -169,16 +189,12 @@ write_verdict(const struct verdict *verdict)
 	if (verdict->outcome == ROW_ADMITTED) {
 		row.due = store_from_steady(verdict->due);
 		row.flags |= ROW_RETRYING;
+		pack_open(&verdict->job);
 		store_update_admitted(&row);
 		return;
 	}
-	if ((has_row = may_have_row(&verdict->job) && store_find_admitted(row.id, &admitted))) {
-		row.flags |= admitted.flags & (ROW_KEEP | ROW_CALLED);
-		row.key = admitted.key;
-		row.key_len = admitted.key_len;
-	}
 	row.state = verdict->outcome;
-	fate_record(verdict->ledger, &row);
+	fate_record(ledger != NULL ? ledger : verdict->ledger, &row);
 	if (has_row)
 		store_remove_admitted(row.id);
 }

@@ -196,6 +196,14 @@ queues_configure(void)
 	}
 }
 
+void
+queues_prepare_store(void)
+{
+	for (size_t i = 0; i < brokerd.config->nqueues; i++)
+		if (brokerd.config->queues[i].settings.durable)
+			db_expect_syncs();
+}
+
 static _Noreturn void
 no_room_for(const char *name)
 {

@@ -24,7 +24,8 @@ struct ledger {
 void queues_open(void);
 /* Opens the queues that a configuration names. Returns the name of one that does not fit, or NULL. */
 const char *queues_make_room(const struct config *);
-void queues_configure(void); /* from brokerd.config */
+void queues_configure(void);	 /* from brokerd.config */
+void queues_prepare_store(void); /* for the durable ones. Outside a transaction. */
 /* Ends the transaction's changes: keeps them and shows them in the segment, or forgets them. */
 void queues_settle(bool committed);
 void queue_show_tally(const struct ledger *);

@@ -15,6 +15,11 @@ const char *const migrations[] = {
 	" due INTEGER NOT NULL, key BLOB, reply BLOB, payload BLOB NOT NULL);"
 	"CREATE INDEX admitted_by_key ON admitted (key, queue) WHERE key IS NOT NULL;"
 
+	/* More of those: see pack.h. Bit i of `live` is set until job i ends. */
+	"CREATE TABLE pack (due INTEGER PRIMARY KEY, live INTEGER NOT NULL, queue TEXT NOT NULL,"
+	" priority INTEGER NOT NULL, flags INTEGER NOT NULL, max_attempts INTEGER NOT NULL, timeout INTEGER NOT NULL,"
+	" jobs BLOB NOT NULL);"
+
 	/* Jobs that hold none: waiting, dead letters, and records, which alone expire. at and ended are since 1970. */
 	"CREATE TABLE stored (id INTEGER PRIMARY KEY, state INTEGER NOT NULL, at INTEGER, ended INTEGER,"
 	" expires INTEGER, queue TEXT NOT NULL, priority INTEGER NOT NULL, flags INTEGER NOT NULL,"

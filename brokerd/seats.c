@@ -62,8 +62,10 @@ seat_watch(uint64_t id, struct job_view *job)
 static void
 forget_id(struct seat *seat)
 {
-	if (seat->id != 0)
-		RB_REMOVE(id_tree, &renamed, seat);
+	/* Most jobs never need their seat, so its page is left untouched. */
+	if (RB_EMPTY(&renamed) || seat->id == 0)
+		return;
+	RB_REMOVE(id_tree, &renamed, seat);
 	seat->id = 0;
 }
 

@@ -48,6 +48,7 @@ reload(char error[INI_ERROR_MAX])
 	store_set("cap", config->cap);
 	db_end();
 	queues_configure();
+	queues_prepare_store();
 	queues_show_tallies();
 	pools_configure();
 	config_free(old);

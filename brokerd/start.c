@@ -8,6 +8,7 @@
 #include "brokerd/enforce.h"
 #include "brokerd/era.h"
 #include "brokerd/fate.h"
+#include "brokerd/pack.h"
 #include "brokerd/seats.h"
 #include "brokerd/start.h"
 #include "brokerd/timebase.h"
@@ -32,6 +33,7 @@ join(void)
 	if (rc != 0)
 		die(exit_status(rc), "cannot join %s: %s", brokerd.address.segment, strerror(-rc));
 	seats_reset();
+	packs_reset();
 }
 
 /* The last brokerd may have died with an outcome recorded and its slot still held. The record stands. */
@@ -155,6 +157,7 @@ start_new_segment(void)
 	brokerd.draining = false;
 	join();
 	db_begin(UNSYNCED);
+	packs_open();
 	queues_open();
 	queues_count_delayed_as_accepted();
 	load_admitted();
@@ -173,6 +176,7 @@ adopt_segment(void)
 	join();
 	brokerd.draining = broker_is_stopping(segment) || !era_is_open();
 	db_begin(UNSYNCED);
+	packs_adopt();
 	queues_open();
 	for (uint32_t i = 0, n = slots_used(segment); i < n; i++)
 		if (job_view(segment, i, &job))
@@ -247,6 +251,7 @@ start_segment(void)
 	if (rebooted)
 		db_run("DELETE FROM worker", NULL);
 	commit_or_die();
+	queues_prepare_store();
 	if (lstat(brokerd.address.segment, &st) == 0 && st.st_uid != geteuid())
 		die(EX_NOPERM,
 		    "%s belongs to user %u; run brokerd as that user, have the file removed, or use another name",

@@ -5,6 +5,7 @@
 #include "brokerd/era.h"
 #include "brokerd/host.h"
 #include "brokerd/outcome.h"
+#include "brokerd/pack.h"
 #include "brokerd/pools.h"
 #include "brokerd/seats.h"
 #include "brokerd/start.h"
@@ -139,6 +140,7 @@ save_jobs(void)
 			places[n++] = (struct place){ job.ready_at, i };
 	qsort(places, n, sizeof(*places), compare_places);
 	db_begin(SYNCED);
+	packs_open();
 	for (size_t i = 0; i < n; i++)
 		if (job_view(segment, places[i].index, &job))
 			save_job(&job);

@@ -3,6 +3,7 @@
 #include <bsd/string.h>
 
 #include "brokerd/store.h"
+#include "brokerd/timebase.h"
 
 #define COMMON "id, queue, priority, flags, attempts, max_attempts, timeout, due, key, reply"
 /* Parameter 1 is always an enum payloads. */
@@ -179,6 +180,13 @@ store_add_admitted(const struct row *row)
 {
 	return db_run("INSERT OR IGNORE INTO admitted VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
 		   WITH(COMMON_VALUES(row))) != 0;
+}
+
+void
+store_add_new(struct row *row)
+{
+	row->due = store_stamp();
+	store_add_admitted(row);
 }
 
 bool

@@ -69,6 +69,7 @@ int64_t store_next_due(const char *queue);		/* or WEIR_NEVER */
 /* Each adds nothing, and returns false, if its table has the id. */
 bool store_add_admitted(const struct row *);
 bool store_add_stored(const struct row *);
+void store_add_new(struct row *); /* to `admitted`, at the back of its queue */
 
 void store_update_admitted(const struct row *); /* its attempts, due time, error, ROW_RETRYING and ROW_ALONE */
 void store_add_flags(uint64_t id, uint32_t flags);

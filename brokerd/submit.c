@@ -5,6 +5,7 @@
 
 #include "brokerd/era.h"
 #include "brokerd/fate.h"
+#include "brokerd/pack.h"
 #include "brokerd/promote.h"
 #include "brokerd/seats.h"
 #include "brokerd/submit.h"
@@ -111,6 +112,23 @@ discard_slots(const struct admission *admission)
 }
 
 static void
+write_rows(const struct request *request, const struct admission *admission)
+{
+	struct row row = row_of_request(request);
+	struct pack pack;
+
+	pack.njobs = pack.len = 0;
+	for (uint32_t i = 0; i < admission->filled; i++) {
+		turn_to_job(&row, request, i, admission->ids[i]);
+		if (admission->filled == 1 || (row.flags & ROW_CALLED))
+			store_add_new(&row);
+		else
+			pack_add(&pack, &row);
+	}
+	pack_close(&pack, &row);
+}
+
+static void
 admit_to_slots(struct call *call, struct ledger *ledger)
 {
 	const struct request *request = &call->request;
@@ -131,11 +149,7 @@ admit_to_slots(struct call *call, struct ledger *ledger)
 		return;
 	}
 	STEP("submit.filled");
-	for (uint32_t i = 0; i < admission->filled; i++) {
-		turn_to_job(&row, request, i, admission->ids[i]);
-		row.due = store_stamp();
-		store_add_admitted(&row);
-	}
+	write_rows(request, admission);
 	ledger->change.accepted += admission->filled;
 }
 

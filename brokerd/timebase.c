@@ -24,12 +24,19 @@ store_now(void)
 }
 
 int64_t
+store_stamps(int n)
+{
+	static int64_t next;
+	int64_t now = store_now(), first = MAX(now, next);
+
+	next = first + n;
+	return first;
+}
+
+int64_t
 store_stamp(void)
 {
-	static int64_t last;
-	int64_t now = store_now();
-
-	return last = MAX(now, last + 1);
+	return store_stamps(1);
 }
 
 /* A time from the segment may be anything, so the span is kept to what cannot overflow. */

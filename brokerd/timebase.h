@@ -16,7 +16,8 @@ bool timebase_open(void);
 bool timebase_follow(void);
 
 int64_t store_now(void);
-int64_t store_stamp(void); /* the same, but greater at each call: a place in a queue */
+int64_t store_stamp(void);   /* the same, but greater at each call: a place in a queue */
+int64_t store_stamps(int n); /* the first of n in a row */
 int64_t wall_now(void);
 
 /* "Steady" is clock_now()'s clock, which the segment uses. */

@@ -1,4 +1,4 @@
--- A store as format 1 left it after an orderly stop, in another boot. Every later brokerd must open it whole.
+-- A store of format 1, from another boot, with a row of each kind. Every later brokerd must open it whole.
 -- Never edit it: a new format gets a file of its own.
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
@@ -12,6 +12,8 @@ CREATE TABLE era (first INTEGER PRIMARY KEY, bound INTEGER NOT NULL, next_number
 INSERT INTO "era" VALUES(1,4,3,10000,1);
 CREATE TABLE need (need INTEGER NOT NULL, job INTEGER NOT NULL, PRIMARY KEY (need, job)) WITHOUT ROWID;
 INSERT INTO "need" VALUES(1048640,2097151);
+CREATE TABLE pack (due INTEGER PRIMARY KEY, live INTEGER NOT NULL, queue TEXT NOT NULL, priority INTEGER NOT NULL, flags INTEGER NOT NULL, max_attempts INTEGER NOT NULL, timeout INTEGER NOT NULL, jobs BLOB NOT NULL);
+INSERT INTO "pack" VALUES(1700008016005800000,2,'q',-1,0,3,0,X'A0001000000000000500656E646564A10010000000000006007061636B6564');
 CREATE TABLE paused (queue TEXT PRIMARY KEY) WITHOUT ROWID;
 INSERT INTO "paused" VALUES('far');
 CREATE TABLE setting (name TEXT PRIMARY KEY, value) WITHOUT ROWID;

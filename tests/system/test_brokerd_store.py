@@ -5,6 +5,7 @@ import subprocess
 import time
 from contextlib import closing
 from datetime import datetime
+from unittest.mock import ANY
 
 import pytest
 from commands import Gate, until_lines
@@ -35,6 +36,34 @@ def test_durable_jobs_outlast_the_segment_in_order(new_broker):
     broker.weir("wait", plain, status=66)
     restart(broker, "lose")
     assert listed(broker) == []
+
+
+@pytest.mark.parametrize("hows", [["lose"], ["kill", "lose"], ["stop"]])
+def test_each_job_of_a_durable_batch_has_its_own_fate(new_broker, hows):
+    broker = new_broker().start(DURABLE + "backoff = 1h\nkill_after = 1h\n")
+    stage = Stage(broker)
+    waiting = ["", "x" * 2000, *map(str, range(200))]
+    first, second, third = (["x", "fail", "x"], ["fatal", "x"], ["deaf", "cancelled", *waiting])
+    ids = [broker.submit("q", *batch) for batch in (first, second, third)]
+    if hows[0] == "kill":
+        restart(broker, "kill")
+    actor = stage.actor()
+    stage.starts(6)
+    broker.weir("cancel", *ids[2][:2])
+    broker.weir("check")
+    actor.kill()
+    actor.wait()
+    restart(broker, hows[-1])
+    assert {job["id"]: (job["state"], job["attempts"], job["payload"]) for job in listed(broker)} == {
+        ids[0][1]: ("retrying", 1, "fail"),
+        ids[1][0]: ("dead", 1, "fatal"),
+        ids[2][0]: ("cancelled", ANY, "deaf"),
+        ids[2][1]: ("cancelled", 0, "cancelled"),
+        **{id: ("queued", 0, payload) for id, payload in zip(ids[2][2:], waiting)},
+    }
+    broker.weir("cancel", ids[0][1])
+    assert [start.id for start in stage.drain()[6:]] == ids[2][2:]
+    broker.weir("check")
 
 
 def test_durable_producers_race_a_kill_and_lose_nothing(new_broker):
@@ -243,6 +272,7 @@ def test_a_store_of_format_1_still_opens(new_broker):
         "keyed": ("1048640", "q", "queued", "normal", 0, 7, "k", None, []),
         "urgent": ("1048672", "q", "queued", "high", 0, 5, None, None, []),
         "cancelled": ("1048704", "q", "cancelled", "normal", 0, 5, None, "cancelled on request", []),
+        "packed": ("1048737", "q", "queued", "low", 0, 3, None, None, []),
         "needy": ("2097151", "q", "delayed", "normal", 0, 5, None, None, ["1048640"]),
         "distant": ("3145727", "far", "delayed", "normal", 0, 5, None, None, []),
     }
@@ -251,6 +281,7 @@ def test_a_store_of_format_1_still_opens(new_broker):
     assert broker.submit("--key", "k", "q", "x") == [jobs["keyed"]["id"]]
     stats = broker.stats()
     assert stats["identity"] == "4c3a09cb8ce4853a" and stats["queues"]["far"]["paused"]
-    assert [start.payload for start in Stage(broker).drain()] == ["urgent", "keyed", "needy"]
+    ran = [start.payload for start in Stage(broker).drain()]
+    assert ran[:2] == ["urgent", "keyed"] and sorted(ran[2:]) == ["needy", "packed"]
     assert int(broker.submit("q", "new")[0]) > max(int(job["id"]) for job in jobs.values())
     broker.weir("check")
