@@ -102,6 +102,7 @@ def test_processes_share_jobs_and_a_killed_one_is_replaced(broker, client, work)
     ids = client.queue("gate").submit_batch([b"", b""], keep=True)
     pids = {int(pool.stdout.readline()) for _ in ids}
     assert len(pids) == 2 and pool.pid not in pids
+    assert [worker["name"] for worker in broker.stats()["workers"]] == ["tasks"] * 2
     os.kill(min(pids), signal.SIGKILL)
     assert int(pool.stdout.readline()) not in pids
     pool.stdin.write(b"xx")

@@ -7,6 +7,7 @@ import errno
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -154,7 +155,9 @@ class Worker:
             raise ValueError("the worker has no handler: add one with @worker.handler(QUEUE)")
         lib, handle, pid = libweir_worker(), c_void_p(), os.getpid()
         broker = None if self.name is None else c_string(self.name, "a broker's name")
-        options = WorkerOptions(size=sizeof(WorkerOptions), concurrency=1)
+        module = getattr(next(iter(self._handlers.values())), "__module__", None) or "__main__"
+        name = os.path.basename(sys.argv[0]) if module == "__main__" else module
+        options = WorkerOptions(size=sizeof(WorkerOptions), concurrency=1, name=as_bytes(name) or None)
         check(lib.weir_worker_open(byref(handle), broker, byref(options)), "attach to the broker")
         try:
             for queue in self._handlers:
