@@ -74,6 +74,28 @@ find_queue(const struct weir_stats *stats, const char *name)
 	return NULL;
 }
 
+void
+mention_if_stuck(struct weir *weir, const char *name)
+{
+	const struct weir_queue_stats *queue;
+	struct weir_stats *stats;
+
+	if (!isatty(STDERR_FILENO) || weir_stats(weir, &stats) != 0)
+		return;
+	if ((queue = find_queue(stats, name)) != NULL && queue->paused)
+		warnx("%s is paused; waiting for `weir resume %s`", name, name);
+	else if (queue != NULL && queue->workers == 0)
+		warnx("no worker serves %s yet; waiting for one, such as `weir work %s -- CMD`", name, name);
+	weir_stats_close(stats);
+}
+
+void
+mention_if_typed(const char *what)
+{
+	if (isatty(STDIN_FILENO))
+		warnx("type %s, and Ctrl-D at the end", what);
+}
+
 int64_t
 deadline_after(int64_t timeout)
 {

@@ -27,6 +27,10 @@ struct weir_stats *read_stats(struct weir *);
 const struct weir_queue_stats *find_queue(const struct weir_stats *, const char *name); /* NULL: there is none */
 void check_queue_name(const char *name);
 
+/* These tell someone at a terminal why nothing seems to happen. */
+void mention_if_stuck(struct weir *, const char *name);
+void mention_if_typed(const char *what);
+
 int64_t deadline_after(int64_t timeout);
 uint32_t usable_cores(void);
 

@@ -22,9 +22,12 @@ static int
 wait_for_queue(struct weir *weir, const char *name, int64_t deadline)
 {
 	struct weir_stats *stats = read_stats(weir);
-	bool exists = find_queue(stats, name) != NULL;
+	const struct weir_queue_stats *queue = find_queue(stats, name);
+	bool exists = queue != NULL;
 	int rc;
 
+	if (exists && queue->counts->queued > 0)
+		mention_if_stuck(weir, name);
 	weir_stats_close(stats);
 	check_queue_name(name);
 	/* Opening it would create it. */

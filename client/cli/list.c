@@ -118,12 +118,14 @@ static void
 print_error_in_brief(const char *error)
 {
 	const char *end = error + strlen(error), *last;
+	size_t first = strcspn(error, "\n");
 
 	while (end > error && end[-1] == '\n')
 		end--;
-	printf("  (%s", shown_bytes(error, strcspn(error, "\n"), 2 * CELL_BYTES));
+	printf("  (%s", shown_bytes(error, first, 2 * CELL_BYTES));
 	if ((last = memrchr(error, '\n', end - error)) != NULL)
-		printf(": %s", shown_bytes(last + 1, end - last - 1, 2 * CELL_BYTES));
+		printf("%s %s", first > 0 && error[first - 1] == ':' ? "" : ":",
+		    shown_bytes(last + 1, end - last - 1, 2 * CELL_BYTES));
 	putchar(')');
 }
 

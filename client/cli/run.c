@@ -45,7 +45,7 @@ static struct {
 	pthread_mutex_t lock; /* the rest */
 	struct journal *journal;
 	uint64_t fed, done, failed, done_before, failed_before, bytes_read;
-	bool all_fed;
+	bool all_fed, input_used;
 	struct spool failures; /* a line for each */
 } run = { .printing = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER };
 
@@ -202,6 +202,7 @@ ended(struct attempt *attempt, void *arg)
 		journal_worked(journal_record(run.journal, &input, done));
 	if (!done)
 		name_failure(&input, attempt->reason);
+	run.input_used |= !attempt->unread;
 	++*(done ? &run.done : &run.failed);
 	stop_if_finished();
 	pthread_mutex_unlock(&run.lock);
@@ -260,6 +261,9 @@ summarize(bool complete)
 		fputs("weir: these failed:\n", stderr);
 		spool_write(&run.failures, STDERR_FILENO);
 	}
+	/* xargs would have appended it. */
+	if (!run.input_used && run.done + run.failed > 0)
+		warnx("each input was the command's standard input, which it did not read; {} makes it an argument");
 	if (run.journal != NULL && !complete)
 		warnx("the same command goes on from here");
 	else if (run.journal != NULL && failed > 0)
@@ -310,8 +314,8 @@ look_at_standard_files(bool nul)
 	records_init(&run.records, nul, PAYLOAD_MAX - HEADER);
 	if (fstat(STDIN_FILENO, &input) == 0 && S_ISREG(input.st_mode))
 		run.input_size = input.st_size;
-	if (isatty(STDIN_FILENO) && !run.retry_failed)
-		warnx("type one input a line, and Ctrl-D at the end");
+	if (!run.retry_failed)
+		mention_if_typed("one input a line");
 	run.output_on_terminal = isatty(STDOUT_FILENO);
 	run.errors_on_terminal = isatty(STDERR_FILENO);
 	progress_start(&run.progress);

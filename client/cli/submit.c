@@ -111,6 +111,7 @@ single_payload(struct weir *weir, char *argument)
 	if (argument != NULL)
 		return (struct iovec){ argument, strlen(argument) };
 	limit = max_payload(weir);
+	mention_if_typed("the payload");
 	bytes = for_good(malloc(limit + 1));
 	len = fread(bytes, 1, limit + 1, stdin);
 	if (ferror(stdin))
@@ -222,6 +223,7 @@ submit_records(struct producer *producer, bool nul)
 	size_t n;
 
 	records_init(&records, nul, max_payload(producer->weir));
+	mention_if_typed("one payload a line");
 	while ((n = records_read(&records, jobs, BATCH_MAX)) > 0)
 		submit_all(producer, jobs, n);
 	if (records.exit_code != 0)
@@ -263,6 +265,7 @@ cmd_call(const struct invocation *invocation)
 
 	producer_open(&producer, invocation, 0);
 	job = single_payload(producer.weir, invocation->args[1]);
+	mention_if_stuck(producer.weir, producer.name);
 	rc = weir_call(producer.queue, job.iov_base, job.iov_len, &producer.opts, deadline_after(within), &result);
 	if (rc != 0)
 		status_die(rc, "no result from %s", producer.name);

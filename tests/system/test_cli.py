@@ -8,6 +8,7 @@ import signal
 import subprocess
 
 import pytest
+from commands import Terminal
 from harness import PATIENCE, SOURCE, run
 
 
@@ -164,6 +165,20 @@ def test_waits_end_with_their_limit(broker):
     assert b"not ended" in broker.weir("result", id, status=75).stderr
     broker.weir("wait", "--queue", "unused")
     assert {name: queue["queued"] for name, queue in broker.stats()["queues"].items()} == {"q": 2}
+
+
+def test_a_terminal_is_told_what_a_command_waits_for(broker):
+    broker.submit("idle", "x")
+    broker.weir("pause", "held")
+    for args, notice in [
+        (["submit", "idle"], b"type the payload, and Ctrl-D"),
+        (["submit", "idle", "--lines"], b"type one payload a line"),
+        (["call", "idle", "x"], b"no worker serves idle"),
+        (["wait", "--queue", "idle"], b"no worker serves idle"),
+        (["call", "held", "x"], b"`weir resume held`"),
+    ]:
+        Terminal(broker, "weir", *args).expect(notice)
+    assert b"no worker" not in broker.weir("call", "idle", "x", "--within", "1ms", status=75).stderr
 
 
 def test_output_that_cannot_be_written_is_an_error(broker):

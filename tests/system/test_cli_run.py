@@ -63,9 +63,23 @@ def test_attempts_and_timeouts():
     assert b"600: timed out after 100ms" in done.stderr
 
 
-def test_a_missing_command_is_reported_once():
-    done = run("weir", "run", "--", "no-such-command", "{}", input=b"a\nb\n", status=64)
+@pytest.mark.parametrize("command", [["no-such-command", "{}"], ["echo {}"], ["/bin/echo -n {.}"]])
+def test_a_missing_command_is_reported_once(command):
+    done = run("weir", "run", "--", *command, input=b"a\nb\n", status=64)
     assert done.stderr.count(b"\n") == 1 and b"not found" in done.stderr
+
+
+def test_the_input_may_name_a_program_in_a_folder_with_spaces(tmp_path):
+    (tmp_path / "my tools").mkdir()
+    (tmp_path / "my tools/say").symlink_to("/bin/echo")
+    assert run("weir", "run", "--", "my tools/{}", "hi", input=b"say\n", cwd=tmp_path).stdout == b"hi\n"
+
+
+@pytest.mark.parametrize("command, hinted", [(["false"], True), (["false", "{}"], False), (["grep", "x"], False)])
+def test_a_forgotten_placeholder_is_pointed_out(command, hinted):
+    assert (
+        b"{} makes it an argument" in run("weir", "run", "--", *command, input=b"a\nb\n", status=1).stderr
+    ) == hinted
 
 
 def test_endless_input_streams_until_the_reader_has_had_enough(new_broker):

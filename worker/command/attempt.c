@@ -22,6 +22,7 @@ enum { OUTPUT, ERRORS, REPORT, KEEPER, WATCHED };
 struct watch {
 	struct pollfd fds[WATCHED]; /* each is -1 once it has no more to say */
 	struct ending ending;
+	int input;   /* the file that is its standard input, or -1 */
 	int stopped; /* why it was sent SIGTERM, as weir_job_cancelled() puts it */
 	int lost;    /* why its output could not be kept */
 	int64_t kill_at;
@@ -89,7 +90,7 @@ launch(struct attempt *attempt, struct watch *watch)
 	launch.stdio[STDERR_FILENO] = errors[1];
 	if (rc == 0)
 		rc = keeper_launch(launcher->keeper, &launch);
-	close_fd(&input);
+	watch->input = input;
 	close_fd(&output[1]);
 	close_fd(&errors[1]);
 	watch->fds[OUTPUT] = (struct pollfd){ output[0], POLLIN, 0 };
@@ -247,14 +248,14 @@ void
 attempt_run(struct attempt *attempt, struct weir_job *job)
 {
 	const struct launcher *launcher = attempt->launcher;
-	struct watch watch = { .kill_at = WEIR_NEVER };
+	struct watch watch = { .input = -1, .kill_at = WEIR_NEVER };
 	int rc;
 
 	attempt->job = job;
 	attempt->input = (const char *)weir_job_payload(job, &attempt->len) + launcher->header;
 	attempt->len -= launcher->header;
 	attempt->tail_len = 0;
-	attempt->truncated = false;
+	attempt->truncated = attempt->unread = false;
 	if (launcher->template->substitutes && memchr(attempt->input, '\0', attempt->len) != NULL) {
 		attempt_judge(
 		    attempt, HOPELESS, "the payload holds a NUL, so it cannot be an argument; is -0 missing?");
@@ -271,6 +272,8 @@ attempt_run(struct attempt *attempt, struct weir_job *job)
 	else
 		judge_ending(attempt, &watch);
 	keeper_release(launcher->keeper, attempt->slot);
+	attempt->unread = watch.input != -1 && lseek(watch.input, 0, SEEK_CUR) == 0;
+	close_fd(&watch.input);
 	close_fd(&watch.fds[OUTPUT].fd);
 	close_fd(&watch.fds[ERRORS].fd);
 }

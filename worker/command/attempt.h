@@ -39,6 +39,7 @@ struct attempt {
 	char reason[256]; /* unless it succeeded, as "exit status 3" */
 	struct spool output, errors;
 	bool truncated;
+	bool unread;	       /* the payload was its standard input, and it seems not to have read that */
 	char tail[ERROR_TAIL]; /* the end of standard error */
 	size_t tail_len;
 

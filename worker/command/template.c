@@ -76,13 +76,27 @@ template_init_literal(struct template *template, char *const *argv)
 	return program_find(argv[0], &template->program);
 }
 
+/* As in "gzip {}", which is meant for a shell and would fail for every payload. */
+static bool
+is_command_line(const char *text)
+{
+	char *first = strndup(text, strcspn(text, " ")), *path = NULL;
+	bool found = first != NULL && strchr(text, ' ') != NULL && program_find(first, &path) == 0;
+
+	free(first);
+	free(path);
+	return found;
+}
+
 int
 template_init(struct template *template, char *const *argv)
 {
 	*template = (struct template){ .argv = argv };
 	for (char *const *arg = argv; *arg != NULL; arg++)
 		template->substitutes |= has_placeholder(*arg);
-	return has_placeholder(argv[0]) ? 0 : program_find(argv[0], &template->program);
+	if (has_placeholder(argv[0]))
+		return is_command_line(argv[0]) ? -ENOENT : 0;
+	return program_find(argv[0], &template->program);
 }
 
 void
