@@ -1,16 +1,12 @@
-/* libFuzzer's target for the batch splitter, with Jansson as the judge of what is JSON. Run it with `make fuzz`. */
-#include <assert.h>
+/* The batch splitter, with Jansson as the judge of what is JSON. */
 #include <errno.h>
 #include <jansson.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <string.h>
 
 #include "client/http/split.h"
+#include "tests/fuzz/fuzz.h"
 
 #define FLAGS (JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL)
-
-int LLVMFuzzerTestOneInput(const uint8_t *, size_t);
 
 static const struct split_limits limits = { .depth = 8, .elements = 20 };
 
@@ -66,10 +62,9 @@ check(const char *text, size_t len, enum split_format format)
 	split_free(&split);
 }
 
-int
-LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
+void
+fuzz(const uint8_t *data, size_t len)
 {
 	check((const char *)data, len, SPLIT_JSON);
 	check((const char *)data, len, SPLIT_LINES);
-	return 0;
 }

@@ -1,0 +1,143 @@
+/*
+ * weir-http's routes, queries and headers, from where libmicrohttpd leaves off. The input's lines are the method, the
+ * path, the query and the headers' values; an empty one is absent. $TOKEN, if set, is the server's.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/http/access.h"
+#include "client/http/admit.h"
+#include "client/http/broker.h"
+#include "client/http/handlers.h"
+#include "client/http/settings.h"
+#include "lib/shm/segment.h"
+#include "tests/fuzz/fuzz.h"
+
+enum { METHOD, PATH, QUERY, HOST, AUTHORIZATION, ORIGIN, KEY, LENGTH, FRAMING, CODING, SITE, MODE, FIELDS };
+
+static const char *const headers[FIELDS] = { "", "", "", "Host", "Authorization", "Origin", "Idempotency-Key",
+	"Content-Length", "Transfer-Encoding", "Content-Encoding", "Sec-Fetch-Site", "Sec-Fetch-Mode" };
+static char *fields[FIELDS];
+
+struct settings settings = { .max_body = 1000, .max_wait = 60 * WEIR_SEC };
+
+const char *
+MHD_lookup_connection_value(struct MHD_Connection *connection, enum MHD_ValueKind kind, const char *key)
+{
+	(void)connection, (void)kind;
+	for (int i = HOST; i < FIELDS; i++)
+		if (strcmp(key, headers[i]) == 0 && fields[i][0] != '\0')
+			return fields[i];
+	return NULL;
+}
+
+int
+MHD_get_connection_values_n(
+    struct MHD_Connection *connection, enum MHD_ValueKind kind, MHD_KeyValueIteratorN iterator, void *iterator_cls)
+{
+	(void)connection;
+	for (char *rest = fields[QUERY], *value; (value = strsep(&rest, "&")) != NULL;) {
+		char *name = strsep(&value, "=");
+		size_t name_len = MHD_http_unescape(name), len = value != NULL ? MHD_http_unescape(value) : 0;
+
+		if (iterator(iterator_cls, kind, name, name_len, value, len) == MHD_NO)
+			break;
+	}
+	return 0;
+}
+
+char *
+settings_read_file(const char *option, const char *path)
+{
+	(void)option;
+	return strdup(path);
+}
+
+const struct weir_stats *
+broker_survey(void)
+{
+	static const struct weir_stats stats = { .max_payload = 100 };
+
+	return &stats;
+}
+
+void
+admit_gathered(void)
+{
+	abort();
+}
+
+static void
+check_guarded(struct request *request)
+{
+	(void)request;
+	assert(settings.token_file == NULL || strstr(fields[AUTHORIZATION], settings.token_file) != NULL);
+	assert(strcmp(fields[SITE], "cross-site") != 0 ||
+	    (fields[ORIGIN][0] == '\0' && strcmp(fields[MODE], "navigate") == 0 && fields[METHOD][0] != 'P'));
+}
+
+static void
+check_submit(struct request *request)
+{
+	const struct weir_job_opts *opts = &request->opts;
+
+	check_guarded(request);
+	assert(strcmp(fields[METHOD], "POST") == 0 && name_is_valid(request->queue));
+	assert(opts->priority >= WEIR_PRIORITY_LOW && opts->priority <= WEIR_PRIORITY_HIGH);
+	assert(opts->timeout >= 0 && opts->delay >= 0 && opts->at >= 0 && (opts->delay == 0 || opts->at == 0));
+	assert(opts->key == NULL || (opts->key[0] != '\0' && strlen(opts->key) <= WEIR_KEY_MAX));
+	assert(opts->admit_timeout <= settings.max_wait && request->wait <= settings.max_wait);
+	assert(opts->nneeds <= WEIR_NEEDS_MAX && request->body.limit <= settings.max_body);
+	for (size_t i = 0; i < opts->nneeds; i++)
+		assert(opts->needs[i] != 0);
+}
+
+static void
+check_open(struct request *request)
+{
+	assert(request->queue[0] == '\0' && request->id == 0);
+}
+
+#define HANDLER(name, check) void name(struct request *request) __attribute__((alias(#check)))
+HANDLER(serve_job, check_submit);
+HANDLER(serve_batch, check_submit);
+HANDLER(serve_state, check_guarded);
+HANDLER(serve_result, check_guarded);
+HANDLER(serve_dead, check_guarded);
+HANDLER(serve_stats, check_guarded);
+HANDLER(serve_metrics, check_guarded);
+HANDLER(serve_health, check_open);
+HANDLER(serve_page, check_open);
+HANDLER(serve_style, check_open);
+HANDLER(serve_script, check_open);
+HANDLER(serve_icon, check_open);
+
+static void
+check_refusal(const struct answer *answer)
+{
+	json_t *body = json_loadb(answer->body, answer->len, 0, NULL);
+
+	assert(answer->status >= 400 && answer->status < 500);
+	assert(json_string_length(json_object_get(body, "error")) > 0);
+	assert(json_string_length(json_object_get(body, "message")) > 0);
+	json_decref(body);
+}
+
+void
+fuzz(const uint8_t *data, size_t len)
+{
+	struct request request = { 0 };
+
+	if (settings.listen == NULL) {
+		settings.listen = "127.0.0.1:0";
+		settings.token_file = getenv("TOKEN");
+		access_setup(true);
+	}
+	as_fields(data, len, '\n', fields, FIELDS);
+	request_begin(&request, fields[METHOD], fields[PATH]);
+	if (request.answer.status == 0)
+		request_serve(&request);
+	else
+		check_refusal(&request.answer);
+	request_free(&request);
+}

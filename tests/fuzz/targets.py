@@ -1,0 +1,156 @@
+"""libFuzzer's targets: the sources that each tries, inputs to start from, and words to mutate them with."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import struct
+from dataclasses import dataclass, field, replace
+
+
+@dataclass
+class Target:
+    main: str
+    sources: str
+    seeds: list[bytes]
+    words: bytes = b""  # with spaces between them
+    packages: str = ""  # for pkg-config
+    max_len: int = 256
+    runs: int = 5000  # in make check
+    leaks: bool = False  # on its way out, since a refusal ends the program
+    env: dict[str, str] = field(default_factory=dict)
+
+
+def request(op: int, queue: bytes = b"", body: bytes = b"") -> bytes:
+    return struct.pack("=IHHQqI44s", len(body), 1, op, 7, 0, 0, queue) + body
+
+
+def submit(payloads: list[bytes], needs: int = 0, key: bytes = b"") -> bytes:
+    head = struct.pack("=4IiI3q", len(payloads), needs, len(key), 0, 0, 0, 0, 0, 0)
+    lists = struct.pack(f"={needs}Q{len(payloads)}I", *range(needs), *map(len, payloads))
+    return request(1, b"q", head + lists + key + b"".join(payloads))
+
+
+def reply(body: bytes, status: int = 0) -> bytes:
+    return struct.pack("=IHhq", len(body), 1, status, 0) + body
+
+
+def nats_seed() -> bytes:
+    """Well formed, and nobody's."""
+    raw = b"\x95\x00" + bytes(32)
+    return base64.b32encode(raw + struct.pack("<H", binascii.crc_hqx(raw, 0))).rstrip(b"=")
+
+
+JOB = struct.pack("=Q2q3i7I48s", 7, 0, 0, 2, 0, 0, 1, 5, 1, 3, 4, 5, 5, b"q") + bytes(8) + b"keyoopshello"
+UNITS, INI = "lib/util/units.c", "lib/util/ini.c"
+TO_JSON = "client/common/json.c client/common/escape.c client/common/when.c"
+UNIT_WORDS = b"ns us ms sec min h d k KiB M GB forever . / 999999999 18446744073709551615"
+
+WEIR_CONF = [
+    b"[broker]\ncap = 10k\nmax_cap = 20000\nmax_queues = 2\nmemory = 24M\nmax_payload = 1M\n",
+    b"[Broker]\nbacklog = 1M ; jobs\ndead_max = 5\nkeep_for = 24h\ngroup = staff\n",
+    b"[queue a]\ndurable = yes\nattempts = 5\nbackoff = 1s..5m\ntimeout = 1h\n[queue b]\nkill_after = 0\n",
+    b"[queue a]\nconcurrency = 2\nrate = 500/s\ncap = 4\n",
+    b"[pool p]\ncommand = run 'a b'\nmin = 2\nmax = 8\nuser = nobody\ndirectory = \"/\"\nenvironment = A=b\n",
+    b"[pool p]\ncommand = run\nqueues = a b\nstop_timeout = 1s\nidle_timeout = 2s\n",
+]
+NATS_CONF = [
+    b"[nats]\nurl = nats://a:1,tls://b\nuser = u\npassword = p\ntls = on\n[queue a]\nmode = overflow\nthreshold = 5\n",
+    b"[nats]\nurl = a\ntoken = t\n[queue a]\nmode = import\nstream = S\nsubject = a.b\nconsumer = c\nprefetch = 9\n",
+    b"[nats]\nurl = a\n[queue a]\nmode = export\nmax_bytes = 1M\nack_wait = 1s\n[queue b]\nmode = import\nreplicas=3\n",
+]
+CALLER = b"\nlocalhost:80\nBearer s3cret\n"
+HTTP = Target(
+    "http.c",
+    f"{UNITS} {TO_JSON} "
+    + " ".join(f"client/http/{name}.c" for name in "request query access answer body split".split()),
+    [
+        b"POST\n/v1/queues/q/jobs\npriority=high&attempts=3&timeout=1s&delay=5m&key=k&wait=2s" + CALLER + b"\nk\n10",
+        b"POST\n/v1/queues/q/batch\nat=2031-05-17T09:30:00 02:00&needs=1,2&keep&admit-timeout=0"
+        + CALLER
+        + b"\n\n\nchunked",
+        b"GET\n/v1/jobs/12/result\nwait=1s" + CALLER + b"http://localhost:80\n\n\n\nidentity\nsame-origin",
+        b"HEAD\n/v1/dead\nqueue=q&limit=10" + CALLER + b"\n\n\n\n\ncross-site\nnavigate",
+        b"GET\n/healthz\n\n[::1]:80",
+    ],
+    UNIT_WORDS + b" %00 %ff %0a /metrics /v1/stats cross-site 127.0.0.1",
+    "jansson libmicrohttpd gnutls",
+    max_len=512,
+)
+
+TARGETS = {
+    "batch": Target(
+        "split.c",
+        "client/http/split.c",
+        [b'[1, "a", {"b": [null]}]', b'{"payloads": [true]}', b'{"a": 1}\r\n2\n'],
+        rb'{"payloads":[ "Payloads": "\u0070ayloads": ]} true false null -0.5e+10 \ud83d\ude00'
+        + b" \xef\xbb\xbf \xf0\x9f\x98\x80 \r\n",
+        "jansson",
+    ),
+    "units": Target("units.c", UNITS, [b"1h30m", b"1.5 GiB", b"3/250ms", b"500/s", b"42", b"off"], UNIT_WORDS),
+    "time": Target(
+        "when.c",
+        "client/common/when.c",
+        [b"2031-05-17T09:30:00.25+02:00", b"2031-10-26 01:59:60", b"2031-03-30 03:00", b"2261-12-31t23:59z"],
+        max_len=48,
+    ),
+    "ini": Target("ini.c", INI, WEIR_CONF, b"[ ] = : ; # \r\n \t \xef\xbb\xbf", "inih", max_len=5000),
+    "config": Target("config.c", f"brokerd/config.c brokerd/words.c {INI} {UNITS}", WEIR_CONF, UNIT_WORDS, "inih", 512),
+    "words": Target("words.c", "brokerd/words.c", [rb"""a 'b c' "d\"e" f\ g"""], max_len=64),
+    "request": Target(
+        "request.c",
+        "brokerd/request.c",
+        [submit([b"a", b"", b"bc"], needs=2), submit([b"a"], key=b"key"), request(4), request(9, b"q")],
+        max_len=512,
+    ),
+    "reply": Target(
+        "reply.c",
+        "client/control.c client/handle.c client/inspect.c",
+        [reply(JOB), reply(JOB * 8 + JOB[:60]), reply(b"no such job", -2), reply(JOB * 8) + reply(b"")],
+        max_len=2048,
+    ),
+    "template": Target(
+        "template.c", "worker/command/template.c", [b"x{.}.png\0-a/.b.c/{}"], b"{} {.} {/} {//} {path}", max_len=64
+    ),
+    "records": Target(
+        "records.c",
+        f"client/cli/records.c {UNITS}",
+        [b"a\r\n \nb\0c\n", b"\xff\xfea\0\n\0", b"a\rb\r"],
+        b"\r\n \xef\xbb\xbf",
+        max_len=128,
+        runs=3000,
+    ),
+    "options": Target(
+        "options.c",
+        f"client/cli/options.c {UNITS}",
+        [b"\0".join(b"work -j4 q --needs 1 --needs=2 -0 --keep -- cat -n".split())],
+        b"--at --state= --json -b -h",
+    ),
+    "http": HTTP,
+    "http with a token": replace(HTTP, env={"TOKEN": "s3cret"}),
+    "listen": Target("listen.c", f"client/http/listener.c {UNITS}", [b"[::1]:8080", b"localhost:0", b"80"]),
+    "s3": Target(
+        "s3.c",
+        "worker/s3/target.c",
+        [b"s3://bucket/a b/../c", b"S3://A.b\nhttp://127.0.0.1:9000/base/\n", b"s3://b/\n\ncn-north-1"],
+        b"https:// [::1] %2f",
+        "libcurl",
+        leaks=True,
+    ),
+    "nats config": Target("nats_config.c", f"client/nats/config.c {INI} {UNITS}", NATS_CONF, UNIT_WORDS, "inih", 512),
+    "nats headers": Target(
+        "nats_message.c",
+        f"client/nats/message.c {UNITS}",
+        [b"a%20b\nforever\nlow\n1.5s", b"k" * 255],
+        UNIT_WORDS + b" %00 %ff high",
+        "libnats",
+        max_len=1024,
+    ),
+    "nats credentials": Target(
+        "nats_credentials.c",
+        "client/nats/credentials.c",
+        [b"-----BEGIN-----\neyJa.b.c\n\n" + nats_seed() + b"\n"],
+        packages="libnats",
+        runs=1000,
+    ),
+}
