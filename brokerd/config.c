@@ -174,15 +174,8 @@ read_group(const struct ini_entry *entry, const struct key *key, void *field)
 static int
 read_text(const struct ini_entry *entry, const struct key *key, void *field)
 {
-	const char *text = entry->value;
-	size_t len = strlen(text);
-
 	(void)key;
-	if (len > 2 && strchr("\"'", text[0]) != NULL && text[len - 1] == text[0]) {
-		text++;
-		len -= 2;
-	}
-	return (*(char **)field = strndup(text, len)) == NULL ? out_of_memory(entry) : 0;
+	return (*(char **)field = strdup(entry->value)) == NULL ? out_of_memory(entry) : 0;
 }
 
 static int
@@ -353,6 +346,21 @@ refuse_key(const struct ini_entry *entry, const struct key *keys)
 	return ini_refuse(entry, "[%s] has no key \"%.40s\"; it takes %s", entry->type, entry->key, known);
 }
 
+/* Quotes around a whole value mean nothing, except where they make one word of it. */
+static int
+read_value(struct ini_entry entry, const struct key *key, void *field)
+{
+	size_t len = strlen(entry.value);
+	char bare[INI_LINE_MAX];
+
+	if (key->read != read_words && key->read != read_environment && len > 2 &&
+	    strchr("\"'", entry.value[0]) != NULL && strchr(entry.value + 1, entry.value[0]) == entry.value + len - 1) {
+		strlcpy(bare, entry.value + 1, len - 1);
+		entry.value = bare;
+	}
+	return key->read(&entry, key, field);
+}
+
 static int
 read_entry(const struct ini_entry *entry, void *arg)
 {
@@ -372,7 +380,7 @@ read_entry(const struct ini_entry *entry, void *arg)
 	if (entry->value[0] == '\0')
 		return ini_refuse(entry, "%s has no value; give it one, or remove the line", key->name);
 	*line = entry->line;
-	return key->read(entry, key, (char *)reader->section + key->offset);
+	return read_value(*entry, key, (char *)reader->section + key->offset);
 }
 
 /* Points `place` at the line that set a key, or else at its section's heading. */

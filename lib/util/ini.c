@@ -10,6 +10,7 @@
 
 #define BLANKS " \t\r\n\f\v"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 enum { HEADING_MAX = 49 }; /* inih cuts a longer one */
 
@@ -115,7 +116,10 @@ on_setting(void *arg, const char *section, const char *key, const char *value)
 	entry.name = name + strspn(name, BLANKS);
 	entry.key = reader->announcing ? NULL : lower(folded);
 	entry.value = value;
-	if (entry.key != NULL && *entry.type == '\0')
+	if (strstr(section, NO_BREAK_SPACE) != NULL || strstr(key, NO_BREAK_SPACE) != NULL ||
+	    strstr(value, NO_BREAK_SPACE) != NULL)
+		reader->rc = ini_refuse(&entry, "this line holds a no-break space; type a plain one in its place");
+	else if (entry.key != NULL && *entry.type == '\0')
 		reader->rc = ini_refuse(&entry, "\"%s\" needs a [heading] above it", key);
 	else
 		reader->rc = reader->fn(&entry, reader->arg);

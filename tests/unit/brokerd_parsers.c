@@ -29,7 +29,7 @@ a_configuration_is_read_however_it_was_saved(void **state)
 	static const char *const texts[] = {
 		"[broker]\ncap = 20000\nbacklog = 2000000\n[queue Up]\ndurable = yes\nrate = 500/s\nbackoff = 10ms..1s\n"
 		"[pool p]\ncommand = run \"a b\" c\nmin = 2\n",
-		"\xef\xbb\xbf[Broker]\r\n  CAP = 20k ; why\r\n\tBacklog=2M\r\n\r\n[QUEUE Up]\r\n Durable = TRUE\r\n"
+		"\xef\xbb\xbf[Broker]\r\n  CAP = 20k ; why\r\n\tBacklog=2M\r\n\r\n[QUEUE Up]\r\n Durable = \"TRUE\"\r\n"
 		"[Pool p]\r\n Command = run a\\ b 'c'\r\n min = 2\r\n[queue Up]\r\nrate = 500 / s\r\nbackoff = 10ms .. 1s",
 	};
 	char error[INI_ERROR_MAX] = "";
@@ -78,6 +78,7 @@ a_wrong_configuration_is_refused_by_line(void **state)
 		{ "[broker]\nmax_queues = 1\n[queue a]\n[queue b]\n", "f:4: this is one queue more" },
 		{ "[queue a]\ntimeout = 30\n", "f:2: timeout must be a duration" },
 		{ "[queue a]\nbackoff = 1m..1s\n", "f:2: backoff must be" },
+		{ "[pool a]\ncommand = weir\xc2\xa0work\n", "f:2: this line holds a no-break space" },
 		{ "[queue a]\nrate = 5\n", "f:2: rate must be" },
 		{ "[pool a]\nmin = 1\n", "f:1: [pool a] needs a line" },
 		{ "[pool a]\ncommand = x\nmin = 3\nmax = 2\n", "f:4: max must be at least min" },
