@@ -163,7 +163,8 @@ bell_wake_one(struct segment *seg, struct bell *bell)
 
 		if (!(words >> word & 1))
 			continue;
-		sleepers = sleepers_in(bell, word) & (i == 0 ? later : i == WORDS ? ~later : UINT64_MAX);
+		/* All of the first word at the end: others have not rung while it was out of the summary. */
+		sleepers = sleepers_in(bell, word) & (i == 0 ? later : UINT64_MAX);
 		for (; sleepers != 0; sleepers &= sleepers - 1) {
 			uint32_t entry = word * 64 + __builtin_ctzll(sleepers);
 

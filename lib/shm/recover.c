@@ -144,10 +144,21 @@ lane_of(const struct segment *seg, const struct slot *slot, uint64_t state)
 	return ready_lane(seg, once(slot->queue) % seg->geometry.max_queues, slot->rank % PRIORITIES);
 }
 
+struct roll_call {
+	const struct segment *seg;
+	uint64_t *unnamed;
+	bool past_first;
+};
+
+/* A rerun's first cell may be its old one, which a consumer has already found stale and is about to pass. */
 static void
 strike_off(uint32_t index, void *arg)
 {
-	((uint64_t *)arg)[index] = 0;
+	struct roll_call *call = arg;
+
+	if (call->past_first || call->seg->slots[index].attempts == 0)
+		call->unnamed[index] = 0;
+	call->past_first = true;
 }
 
 /*
@@ -179,7 +190,7 @@ restore_rings(struct segment *seg, const bool dead[MAX_ENTRIES])
 	}
 	for (uint32_t i = 0; any && i <= seg->geometry.max_queues * PRIORITIES; i++) {
 		lane = i == 0 ? inbox_lane(seg) : ready_lane(seg, (i - 1) / PRIORITIES, (i - 1) % PRIORITIES);
-		ring_walk(seg, &lane, strike_off, unnamed);
+		ring_walk(seg, &lane, strike_off, &(struct roll_call){ seg, unnamed, i == 0 });
 	}
 	for (uint32_t i = 0; any && i < n; i++) {
 		uint64_t state = atomic_load(&seg->slots[i].state);

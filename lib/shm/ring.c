@@ -65,6 +65,9 @@ ring_push(struct segment *seg, const struct lane *lane, uint64_t ticket)
 				atomic_store_explicit(&ring->tail, after(seg, tail), memory_order_release);
 				return;
 			}
+			/* Compaction may have rewritten the last lap's cell. To pass it would leave a hole. */
+			if (laps_ahead(cell, tail) == 0)
+				continue;
 			give_way(HEAD_START);
 		}
 		hint = atomic_load(laps_ahead(cell, tail) == 1 ? &ring->tail : &ring->head);
