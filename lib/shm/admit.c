@@ -224,7 +224,7 @@ admit_batch(struct segment *seg, const struct terms *terms, const struct iovec *
 
 		/* Doubt comes too late now. A slot that is no longer ours has been saved by a stop. */
 		while ((phase_of(state) == FILLING || phase_of(state) == COMMITTED) &&
-		    !slot_move(slot, &state, queued | terms->watchers))
+		    generation_of(state) == generation_of(queued) && !slot_move(slot, &state, queued | terms->watchers))
 			continue;
 		STEP("batch.queued");
 		ring_push(seg, &lane, tickets[i]);

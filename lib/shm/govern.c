@@ -282,8 +282,10 @@ sealed_state(const struct segment *seg, uint32_t index, uint64_t state, bool lea
 void
 broker_seal(struct segment *seg)
 {
-	bool idle = true;
+	/* What an earlier seal took from a worker, which may still be reading it, has left no trace. */
+	bool idle = !seg->sealed_before;
 
+	seg->sealed_before = true;
 	broker_close_gate(seg);
 	for (uint32_t i = 0; i < seg->geometry.max_queues * PRIORITIES; i++) {
 		struct lane lane = ready_lane(seg, i / PRIORITIES, i % PRIORITIES);
@@ -295,12 +297,9 @@ broker_seal(struct segment *seg)
 		for (uint32_t i = 0, n = slot_count(seg); i < n; i++) {
 			uint64_t state = atomic_load(&seg->slots[i].state), sealed;
 
-			/* A job that an earlier seal seized may still be running. */
 			do
 				idle &= phase_of(state) != FILLING && phase_of(state) != COMMITTED &&
-				    phase_of(state) != RUNNING &&
-				    !(phase_of(state) == HELD && owner_of(state) == REASON_SEIZED &&
-					peek(&seg->slots[i].progress) != 0);
+				    phase_of(state) != RUNNING;
 			while ((sealed = sealed_state(seg, i, state, round == 1)) != state &&
 			    !slot_move(&seg->slots[i], &state, sealed));
 			if (phase_of(state) == HELD)

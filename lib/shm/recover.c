@@ -287,6 +287,7 @@ broker_join(struct segment *seg)
 	if (rc != 0)
 		return rc;
 	registry_enter(seg, &(struct member){ .role = ROLE_BROKER });
+	seg->sealed_before = broker_is_stopping(seg);
 	recover(seg, true, NULL, NULL);
 	/* The last brokerd may have died between deciding either and saying so. */
 	atomic_store(&seg->header->timed, 1);

@@ -44,6 +44,7 @@ struct segment {
 	uint64_t serial; /* tells this mapping from every other in the process */
 
 	_Atomic bool interrupted, watching_timeouts; /* brokerd: see broker_sleep() */
+	bool sealed_before;			     /* brokerd: by itself, or perhaps by the last one */
 	bool idle_at_seal;			     /* brokerd: nobody had a slot in hand when it sealed them */
 	void *lock_page;			     /* holds the entry's lock */
 	size_t size;
