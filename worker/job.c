@@ -147,7 +147,12 @@ weir_job_max_attempts(const struct weir_job *job)
 {
 	uint32_t own = slot_of(job)->max_attempts, queues = peek(&queue_of(job)->attempts);
 
-	return own != 0 ? own : queues != 0 ? queues : DEFAULT_ATTEMPTS;
+	if (own != 0)
+		return own;
+	if (queues != 0 && queues != DEFAULT_ATTEMPTS)
+		return queues;
+	/* Nobody chose a number, so a relay leaves that to whoever gets the job. */
+	return job->worker->relays && weir_job_attempt(job) == 1 ? 0 : DEFAULT_ATTEMPTS;
 }
 
 int64_t
