@@ -1,0 +1,492 @@
+/*
+ * checker.c - judging a round's history against the promises.
+ *
+ * Every time in the history was read on the safe side of its event, so a process that is slow or frozen can hide a
+ * violation but never feign one.
+ */
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <weir/worker.h>
+
+#include "tests/chaos/checker.h"
+
+enum { MAX_FAULTS = 1 << 14, AUDITS = 3, PRIORITIES = 3 };
+
+/* What a job's runs come to. */
+struct course {
+	const struct run *last; /* of those that no stop took away */
+	uint64_t id;
+	int64_t first_success;
+	uint32_t runs, failures;
+	bool reached_end; /* some handler returned what ends it */
+	bool dead_letter;
+};
+
+struct span {
+	int64_t at;
+	int change;
+};
+
+static struct fault faults[MAX_FAULTS];
+static size_t nfaults;
+static struct course *courses;
+static uint64_t end_serial, end_run;
+
+static void *
+allocate(size_t n, size_t size)
+{
+	void *memory = calloc(n + 1, size);
+
+	if (memory == NULL)
+		err(2, "calloc");
+	return memory;
+}
+
+struct fault *
+fault_begin(enum fault_kind kind, uint32_t life)
+{
+	if (nfaults == MAX_FAULTS)
+		errx(2, "too many faults for one round");
+	faults[nfaults] = (struct fault){ kind, life, weir_now(), WEIR_NEVER };
+	return &faults[nfaults++];
+}
+
+static unsigned
+faults_between(unsigned kinds, int64_t from, int64_t to)
+{
+	unsigned n = 0;
+
+	for (const struct fault *fault = faults; fault < faults + nfaults; fault++)
+		n += (fault->kind & kinds) && fault->from <= to && fault->to >= from;
+	return n;
+}
+
+static int64_t
+time_of_death(uint32_t life)
+{
+	for (const struct fault *fault = faults; fault < faults + nfaults; fault++)
+		if (fault->kind == WORKER_KILLED && fault->life == life)
+			return fault->from;
+	return WEIR_NEVER;
+}
+
+static const struct job *
+job_after(const struct job *job)
+{
+	for (uint64_t serial = job != NULL ? job->serial + 1 : history->first_serial; serial < end_serial; serial++)
+		if ((job = job_with(serial)) != NULL)
+			return job;
+	return NULL;
+}
+
+static const struct run *
+run_after(const struct run *run)
+{
+	for (uint64_t number = run != NULL ? run->number + 1 : history->first_run; number < end_run; number++) {
+		run = &history->runs[number % MAX_RUNS];
+		if (run->number == number && job_with(run->serial) != NULL)
+			return run;
+	}
+	return NULL;
+}
+
+static struct course *
+course_of(uint64_t serial)
+{
+	return &courses[serial - history->first_serial];
+}
+
+static bool
+ends_job(const struct run *run)
+{
+	return run->returned_at != 0 && (run->status == 0 || run->status == WEIR_JOB_FATAL);
+}
+
+/* A taker is told for certain. A handler may have returned just before the stop. */
+static bool
+may_be_seized(const struct run *run)
+{
+	if (run->seized || (run->asked_at != 0 && run->left_at != 0))
+		return run->seized;
+	return faults_between(BROKER_STOPPED, run->started_at, run->left_at != 0 ? run->left_at : WEIR_NEVER) > 0;
+}
+
+static bool
+was_cut_short(const struct run *run, int64_t by)
+{
+	return run->left_at == 0 && time_of_death(run->life) <= by;
+}
+
+static void
+check_rerun(struct course *course, const struct run *run)
+{
+	const struct run *last = course->last;
+
+	if (was_cut_short(last, run->started_at))
+		return;
+	if (last->returned_at == 0 || last->returned_at > run->started_at)
+		violation("run twice: job %" PRIu64 " was started while a live worker had it", run->id);
+	else if (ends_job(last))
+		violation("run twice: job %" PRIu64 " had ended, and no fault explains another run", run->id);
+	else if (last->status != WEIR_JOB_RETURN && run->attempt <= last->attempt)
+		violation("attempts: job %" PRIu64 " was not charged for a failure", run->id);
+}
+
+static void
+check_start(const struct job *job, const struct course *course, const struct run *run)
+{
+	if (job->submit == REFUSED || job->submit == MERGED)
+		violation("invented: job %" PRIu64 " ran, but its submit had added no job", run->id);
+	if (course->id != 0 && course->id != run->id)
+		violation("invented: job %" PRIu64 " also ran as %" PRIu64, course->id, run->id);
+	if (run->started_at < job->tried_at + job->delay)
+		violation("early: job %" PRIu64 " ran before its delay had passed", run->id);
+	if (job->need != 0 &&
+	    (course_of(job->need)->first_success == 0 || course_of(job->need)->first_success > run->started_at))
+		violation("early: job %" PRIu64 " ran before the one that it needs was done", run->id);
+	if (!run->seized && run->attempt > 1 + course->failures &&
+	    run->attempt > 1 + course->failures + faults_between(WORKER_KILLED, job->tried_at, run->started_at))
+		violation("attempts: job %" PRIu64 " was charged with no failure or crash", run->id);
+}
+
+static void
+check_runs(void)
+{
+	for (const struct job *job = job_after(NULL); job != NULL; job = job_after(job))
+		course_of(job->serial)->id = job->submit == GRANTED ? job->id : 0;
+	for (const struct run *run = run_after(NULL); run != NULL; run = run_after(run)) {
+		struct course *course = course_of(run->serial);
+
+		check_start(job_with(run->serial), course, run);
+		course->id = run->id;
+		course->runs++;
+		course->failures += run->status > 0;
+		course->reached_end |= ends_job(run) && !run->seized;
+		if (ends_job(run) && !run->seized && course->first_success == 0)
+			course->first_success = run->returned_at;
+		if (course->last != NULL && !run->seized)
+			check_rerun(course, run);
+		if (!may_be_seized(run))
+			course->last = run;
+	}
+}
+
+static int
+note_dead_letter(const struct weir_job_info *info, void *arg)
+{
+	const struct job *job = payload_read(info->payload, info->len);
+
+	(void)arg;
+	if (job == NULL || course_of(job->serial)->id != info->id)
+		violation("altered: dead letter %" PRIu64 " is not what was sent", info->id);
+	else if (job->script != FAIL_FOR_GOOD)
+		violation("outcome: job %" PRIu64 " is dead with attempts left: %s", info->id, info->error);
+	else
+		course_of(job->serial)->dead_letter = true;
+	return 0;
+}
+
+static enum weir_state
+recorded_outcome(struct weir *weir, const struct job *job, uint64_t id)
+{
+	struct weir_result *result;
+	enum weir_state outcome;
+	int rc = job->kept ? weir_result_open(weir, id, &result) : weir_wait(weir, id, WEIR_NOWAIT, &result);
+
+	if (rc != 0) {
+		violation("lost: job %" PRIu64 " has no outcome: %s", id, weir_error_detail());
+		return 0;
+	}
+	if ((outcome = weir_result_outcome(result)) == WEIR_DONE && job->kept && !reply_is_right(job->serial, result))
+		violation("altered: the kept result of job %" PRIu64 " is not its handler's", id);
+	weir_result_close(result);
+	return outcome;
+}
+
+static void
+check_outcome(struct weir *weir, const struct job *job, const struct course *course)
+{
+	enum weir_state scripted = job->script == FAIL_FOR_GOOD ? WEIR_DEAD : WEIR_DONE, outcome = WEIR_DONE;
+
+	/* Only these leave a record. */
+	if ((job->kept || job->cancel != UNASKED || scripted == WEIR_DEAD) &&
+	    (outcome = recorded_outcome(weir, job, course->id)) == 0)
+		return;
+	if (outcome != WEIR_CANCELLED && !course->reached_end)
+		violation("lost: job %" PRIu64 " of queue %s was accepted, but no run ended it (of %u)", course->id,
+		    line_names[job->line], course->runs);
+	else if (outcome == WEIR_CANCELLED ? job->cancel != GRANTED && job->cancel != UNANSWERED :
+					     job->cancel == GRANTED || outcome != scripted)
+		violation("outcome: job %" PRIu64 " is %s, against what its handler or a cancel was told", course->id,
+		    weir_state_name(outcome));
+	else if ((job->told != 0 && job->told != outcome) || course->dead_letter != (outcome == WEIR_DEAD))
+		violation("outcome: job %" PRIu64 " has two; one is %s", course->id, weir_state_name(outcome));
+}
+
+static void
+check_jobs(struct weir *weir)
+{
+	int rc = weir_list(weir, NULL, WEIR_DEAD, WEIR_LIST_PAYLOADS, note_dead_letter, NULL);
+
+	if (rc != 0)
+		violation("weir_list gave %s", weir_strerror(rc));
+	for (const struct job *job = job_after(NULL); job != NULL; job = job_after(job)) {
+		const struct course *course = course_of(job->serial);
+
+		if (course->id != 0)
+			check_outcome(weir, job, course);
+		if ((course->id != 0) != (course_of(job->batch)->id != 0))
+			violation("batch: only a part of the one with job %" PRIu64 " was admitted",
+			    course->id | course_of(job->batch)->id);
+		if (job->submit == REFUSED && (job->error == -ENOTCONN || job->error == -ESHUTDOWN) &&
+		    !job_needs_brokerd(job) && faults_between(BROKER_STOPPED, job->tried_at, job->answered_at) == 0)
+			violation("refused: a submit gave %s with no stop under way", weir_strerror(job->error));
+	}
+	if ((rc = weir_dead_drop(weir, NULL, 0, NULL)) != 0)
+		violation("weir_dead_drop gave %s", weir_strerror(rc));
+}
+
+static int
+compare_spans(const void *a, const void *b)
+{
+	const struct span *x = a, *y = b;
+
+	return x->at != y->at ? (x->at > y->at) - (x->at < y->at) : x->change - y->change;
+}
+
+static void
+check_ids(struct span *spans)
+{
+	size_t n = 0;
+
+	for (const struct job *job = job_after(NULL); job != NULL; job = job_after(job))
+		if (course_of(job->serial)->id != 0)
+			spans[n++] = (struct span){ course_of(job->serial)->id, 0 };
+	qsort(spans, n, sizeof(*spans), compare_spans);
+	for (size_t i = 1; i < n; i++)
+		if (spans[i].at == spans[i - 1].at)
+			violation("invented: two jobs have the id %" PRId64, spans[i].at);
+}
+
+static size_t
+add_span(struct span *spans, size_t n, int64_t from, int64_t to)
+{
+	if (from >= to)
+		return n;
+	spans[n] = (struct span){ from, 1 };
+	spans[n + 1] = (struct span){ to, -1 };
+	return n + 2;
+}
+
+static void
+check_peak(struct span *spans, size_t n, int limit, const char *what)
+{
+	int now = 0, peak = 0;
+
+	qsort(spans, n, sizeof(*spans), compare_spans);
+	for (size_t i = 0; i < n; i++)
+		if ((now += spans[i].change) > peak)
+			peak = now;
+	if (peak > limit)
+		violation("exceeded: %s is %d, and there were %d jobs at once", what, limit, peak);
+}
+
+static bool
+takes_permit_at_once(const struct job *job)
+{
+	return job->submit == GRANTED && job->delay == 0 && job->need == 0 && !job->keyed;
+}
+
+/* A job has a permit from its submit's return to its last handler's, unless a stop has put it in the store. */
+static size_t
+permit_spans(struct span *spans, bool limited_only)
+{
+	size_t n = 0;
+
+	for (const struct job *job = job_after(NULL); job != NULL; job = job_after(job)) {
+		const struct run *last = course_of(job->serial)->last;
+
+		if (takes_permit_at_once(job) && last != NULL && (!limited_only || job->line == LIMITED) &&
+		    faults_between(BROKER_STOPPED, job->tried_at, last->returned_at) == 0)
+			n = add_span(spans, n, job->answered_at, last->returned_at);
+	}
+	return n;
+}
+
+static void
+check_limits(struct span *spans)
+{
+	size_t n = 0;
+
+	check_peak(spans, permit_spans(spans, false), history->cap, "the cap");
+	check_peak(spans, permit_spans(spans, true), LIMITED_CAP, "a queue's cap");
+	for (const struct run *run = run_after(NULL); run != NULL; run = run_after(run))
+		if (job_with(run->serial)->line == LIMITED && !run->seized)
+			n = add_span(spans, n, run->started_at, run->returned_at);
+	check_peak(spans, n, LIMITED_CONCURRENCY, "a queue's concurrency");
+}
+
+/* What one taker's thread has been given so far, by queue and priority. */
+struct sequence {
+	uint32_t life;
+	struct latest {
+		int64_t tried_at, asked_at;
+	} latest[LINES][PRIORITIES];
+};
+
+static bool
+was_overtaken(const struct sequence *sequence, const struct job *job)
+{
+	int level = job->priority - WEIR_PRIORITY_LOW;
+
+	for (int lower = 0; lower < level; lower++)
+		if (sequence->latest[job->line][lower].asked_at > job->answered_at)
+			return true;
+	return sequence->latest[job->line][level].tried_at > job->answered_at;
+}
+
+/* One thread's claims are known to be in order, so they must be in the order of acceptance. */
+static void
+check_order(void)
+{
+	struct sequence sequences[MAX_ACTORS][MAX_THREADS] = { 0 };
+
+	for (const struct run *run = run_after(NULL); run != NULL; run = run_after(run)) {
+		struct sequence *sequence = &sequences[run->actor][run->thread];
+		const struct job *job = job_with(run->serial);
+		struct latest *latest;
+
+		if (run->asked_at == 0 || course_of(run->serial)->runs > 1 || !takes_permit_at_once(job) ||
+		    job->line == FLEETING)
+			continue;
+		if (sequence->life != run->life)
+			*sequence = (struct sequence){ .life = run->life };
+		if (was_overtaken(sequence, job) &&
+		    faults_between(WORKER_KILLED | BROKER_STOPPED | RING_STUFFED, job->tried_at, run->started_at) == 0)
+			violation("order: job %" PRIu64 " of queue %s was overtaken", run->id, line_names[job->line]);
+		latest = &sequence->latest[job->line][job->priority - WEIR_PRIORITY_LOW];
+		latest->asked_at = run->asked_at;
+		if (job->tried_at > latest->tried_at)
+			latest->tried_at = job->tried_at;
+	}
+}
+
+static void
+report_audit(const char *fault, void *arg)
+{
+	(void)arg;
+	violation("weir check: %s", fault);
+}
+
+/* brokerd recovers nothing during an audit, so the first may catch a death that it has yet to see. */
+static void
+audit(struct weir *weir)
+{
+	int rc = 1;
+
+	for (int i = 1; i <= AUDITS && rc != 0; i++)
+		rc = weir_check(weir, i == AUDITS ? report_audit : NULL, NULL);
+	if (rc < 0)
+		violation("weir_check gave %s", weir_strerror(rc));
+}
+
+static bool
+is_empty(struct weir *weir, bool complains)
+{
+	struct weir_stats *stats;
+	const struct weir_counts *counts;
+	bool empty;
+
+	if (weir_stats(weir, &stats) != 0)
+		errx(1, "weir_stats: %s", weir_error_detail());
+	counts = stats->counts;
+	if (!(empty = counts->in_flight + counts->delayed + stats->memory_used == 0) && complains)
+		violation("stuck: %" PRIu64 " queued, %" PRIu64 " running, %" PRIu64 " retrying, %" PRIu64
+			  " delayed, %" PRIu64 " bytes of payloads",
+		    counts->queued, counts->running, counts->retrying, counts->delayed, stats->memory_used);
+	weir_stats_close(stats);
+	return empty;
+}
+
+static bool
+drain(struct weir *weir, struct weir_queue **queues, int64_t deadline)
+{
+	bool drained = true;
+
+	for (int line = 0; line < LINES && drained; line++)
+		drained = weir_queue(weir, line_names[line], &queues[line]) == 0 &&
+		    weir_wait_queue(queues[line], deadline) == 0;
+	while (!is_empty(weir, weir_now() >= deadline)) {
+		if (history->violations > 0)
+			return false;
+		usleep(200);
+	}
+	if (!drained)
+		violation("stuck: a queue did not empty: %s", weir_error_detail());
+	return drained;
+}
+
+/* Takes all that there should be of something, and finds that there is no more. */
+static void
+check_supply(struct weir_queue *queue, size_t len, uint32_t supply, int64_t patience, const char *what)
+{
+	struct weir_reservation **held = allocate(supply + 1, sizeof(void *));
+	struct weir_job_opts opts = WEIR_JOB_OPTS_INIT;
+	uint32_t n;
+	void *place;
+
+	for (n = 0; n <= supply; n++) {
+		opts.admit_timeout = n < supply ? patience : WEIR_ADMIT_PROBE;
+		if (weir_reserve(queue, len, &opts, &held[n], &place) != 0)
+			break;
+	}
+	if (n != supply)
+		violation("%s: %u %s could be had, of %u", n < supply ? "leaked" : "exceeded", n, what, supply);
+	while (n > 0)
+		weir_abort(held[--n]);
+	free((void *)held);
+}
+
+static void
+check_history(struct weir *weir)
+{
+	struct span *spans;
+
+	end_serial = history->next_serial;
+	end_run = history->next_run;
+	if (end_run - history->first_run > MAX_RUNS) {
+		violation("run twice: there were more runs than the history holds");
+		return;
+	}
+	courses = allocate(end_serial - history->first_serial, sizeof(*courses));
+	spans = allocate(2 * (end_serial - history->first_serial + end_run - history->first_run), sizeof(*spans));
+	check_runs();
+	check_jobs(weir);
+	check_ids(spans);
+	check_limits(spans);
+	check_order();
+	free(spans);
+	free(courses);
+}
+
+void
+check_round(struct weir *weir, int64_t patience)
+{
+	struct weir_queue *queues[LINES];
+	bool drained = drain(weir, queues, weir_now() + patience);
+
+	audit(weir);
+	if (!drained)
+		return;
+	check_history(weir);
+	check_supply(queues[PLAIN], 0, history->cap, patience, "permits");
+	check_supply(queues[LIMITED], 0, LIMITED_CAP, patience, "of a queue's permits");
+	history->first_serial = end_serial;
+	history->first_run = end_run;
+	nfaults = 0;
+}

@@ -1,0 +1,137 @@
+#include <sys/mman.h>
+#include <sys/param.h>
+
+#include <err.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/chaos/history.h"
+
+enum { VIOLATIONS_SHOWN = 20 };
+
+const char *const part_names[PARTS] = { "director", "producer", "worker", "brokerd" };
+const char *const line_names[LINES] = { "plain", "limited", "durable", "fleeting" };
+
+struct history *history;
+enum part own_part;
+
+void
+history_map(const char *path)
+{
+	int fd = open(path, O_RDWR | O_CREAT, 0600);
+
+	if (fd == -1 || ftruncate(fd, sizeof(*history)) == -1 ||
+	    (history = mmap(NULL, sizeof(*history), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)) == MAP_FAILED)
+		err(2, "%s", path);
+	close(fd);
+}
+
+void
+violation(const char *format, ...)
+{
+	char text[400];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	if (history->violations++ < VIOLATIONS_SHOWN)
+		fprintf(stderr, "violation: %s\n", text);
+}
+
+struct job *
+job_with(uint64_t serial)
+{
+	struct job *job = &history->jobs[serial % MAX_JOBS];
+
+	return serial >= history->first_serial && job->serial == serial ? job : NULL;
+}
+
+bool
+job_needs_brokerd(const struct job *job)
+{
+	return job->line == DURABLE || job->keyed || job->delay != 0 || job->need != 0;
+}
+
+bool
+round_is_full(void)
+{
+	return history->next_serial - history->first_serial >= MAX_JOBS - MAX_ACTORS * MAX_THREADS * 2 * MAX_BATCH;
+}
+
+uint64_t
+random_next(uint64_t *state)
+{
+	uint64_t x = *state = *state * UINT64_C(6364136223846793005) + 1;
+
+	return x ^ x >> 29;
+}
+
+uint32_t
+random_below(uint64_t *state, uint32_t bound)
+{
+	return (random_next(state) >> 32) * bound >> 32;
+}
+
+static void
+fill(uint64_t seed, unsigned char *bytes, size_t len)
+{
+	for (size_t at = 0; at < len; at += sizeof(seed))
+		memcpy(bytes + at, &(uint64_t){ random_next(&seed) }, MIN(sizeof(seed), len - at));
+}
+
+static bool
+is_filled(uint64_t seed, const unsigned char *bytes, size_t len)
+{
+	for (size_t at = 0; at < len; at += sizeof(seed))
+		if (memcmp(bytes + at, &(uint64_t){ random_next(&seed) }, MIN(sizeof(seed), len - at)) != 0)
+			return false;
+	return true;
+}
+
+void
+payload_write(const struct job *job, void *payload)
+{
+	uint64_t serial = job->serial;
+
+	fill(serial, mempcpy(payload, &serial, sizeof(serial)), job->len - sizeof(serial));
+}
+
+struct job *
+payload_read(const void *payload, size_t len)
+{
+	struct job *job;
+	uint64_t serial;
+
+	if (len < sizeof(serial))
+		return NULL;
+	memcpy(&serial, payload, sizeof(serial));
+	if ((job = job_with(serial)) == NULL || job->len != len)
+		return NULL;
+	return is_filled(serial, (const unsigned char *)payload + sizeof(serial), len - sizeof(serial)) ? job : NULL;
+}
+
+static size_t
+reply_length(uint64_t serial)
+{
+	return random_below(&serial, serial % 4 == 0 ? MAX_REPLY : 100);
+}
+
+size_t
+reply_write(uint64_t serial, void *reply)
+{
+	fill(~serial, reply, reply_length(serial));
+	return reply_length(serial);
+}
+
+bool
+reply_is_right(uint64_t serial, const struct weir_result *result)
+{
+	size_t len;
+	const void *reply = weir_result_data(result, &len);
+
+	return len == reply_length(serial) && is_filled(~serial, reply, len);
+}

@@ -1,0 +1,118 @@
+/*
+ * history.h - what the producers and workers of a chaos test write down, for the checker to judge.
+ *
+ * It is shared memory, so it outlasts its writers. Each notes what it is about to do, does it, and notes what came of
+ * it; a record's number is written last, so one that its writer's death cut short is void. Both tables are rings, and a
+ * round, which ends with a check, never laps them.
+ */
+#ifndef WEIR_CHAOS_HISTORY_H
+#define WEIR_CHAOS_HISTORY_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <weir/client.h>
+
+#define HISTORY_VARIABLE "WEIR_CHAOS_HISTORY"
+
+enum {
+	MAX_JOBS = 1 << 16,
+	MAX_RUNS = 1 << 18,
+	MAX_ACTORS = 12,
+	MAX_THREADS = 2,
+	MAX_BATCH = 8,
+	MAX_PAYLOAD = 32 << 10,
+	MAX_REPLY = 3000,
+	POOL_BYTES = 256 << 10,
+	LIMITED_CAP = 12,
+	LIMITED_CONCURRENCY = 3,
+	MAX_STEPS = 256,
+};
+
+enum part { DIRECTOR, PRODUCER, WORKER, BROKERD, PARTS };
+enum line { PLAIN, LIMITED, DURABLE, FLEETING, LINES }; /* the queues; the last is deleted again and again */
+extern const char *const part_names[PARTS], *const line_names[LINES];
+
+/* What came of a request. UNANSWERED: its sender was killed, or was told that nobody knows. */
+enum response { UNASKED, UNANSWERED, GRANTED, REFUSED, MERGED };
+enum script { SUCCEED, FAIL_ONCE, GIVE_BACK_ONCE, FAIL_FOR_GOOD };
+
+struct job {
+	_Atomic uint64_t serial; /* the first bytes of its payload, from which the rest follows */
+	uint64_t id, batch,
+	    need; /* the last two are serials: of the first of its batch, and of the job that it needs */
+	int64_t tried_at, answered_at, delay;
+	uint32_t len;
+	int16_t error;
+	int8_t priority;
+	uint8_t line, script, told; /* told: the outcome that its caller heard, or 0 */
+	bool slow, kept, keyed;
+	_Atomic uint8_t submit, cancel; /* enum response */
+	_Atomic bool given_back;
+};
+
+struct run {
+	_Atomic uint64_t number;
+	uint64_t serial, id;
+	int64_t asked_at;		      /* a taker's: before the claim */
+	int64_t started_at;		      /* after it */
+	_Atomic int64_t returned_at, left_at; /* before the job was finished, and after */
+	uint32_t life, attempt;
+	int32_t status;
+	uint8_t actor, thread;
+	_Atomic bool seized; /* by a stop, as the worker was told */
+};
+
+enum { TRAP_OFF, TRAP_ARMED };
+
+/* Stops the first process that reaches a step where it is wanted. */
+struct trap {
+	_Atomic uint64_t state;	 /* one of the two above, or the pid that was caught << 32 | its step */
+	_Atomic uint32_t ambush; /* if not 0: only brokerd is wanted, and only at steps[ambush - 1] */
+	uint32_t nsteps;
+	struct {
+		char name[40];
+		_Atomic uint8_t wanted[PARTS];
+	} steps[MAX_STEPS];
+};
+
+struct history {
+	/* The director's. */
+	_Atomic uint32_t act; /* odd while the producers are to work */
+	_Atomic uint64_t first_serial, first_run;
+	_Atomic bool hold, dawdle; /* handlers do not return; each takes a while */
+	_Atomic bool plain_only;   /* no new job is to need brokerd */
+	_Atomic bool curtain;
+	uint32_t cap;
+
+	_Atomic uint32_t resting[MAX_ACTORS][MAX_THREADS]; /* the act that a producer has seen to be even */
+	_Atomic uint32_t violations;
+	_Atomic uint64_t next_serial, next_run;
+	_Atomic uint64_t plain_runs; /* that came through one ring: of PLAIN, at the normal priority */
+	struct trap trap;
+	struct job jobs[MAX_JOBS];
+	struct run runs[MAX_RUNS];
+};
+
+extern struct history *history;
+extern enum part own_part;
+
+void history_map(const char *path);
+void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* NULL unless it is of this round, and whole. */
+struct job *job_with(uint64_t serial);
+bool job_needs_brokerd(const struct job *);
+bool round_is_full(void);
+
+void payload_write(const struct job *, void *payload);
+/* The job whose payload this is, or NULL. */
+struct job *payload_read(const void *payload, size_t len);
+size_t reply_write(uint64_t serial, void *reply);
+bool reply_is_right(uint64_t serial, const struct weir_result *);
+
+uint64_t random_next(uint64_t *state);
+uint32_t random_below(uint64_t *state, uint32_t bound);
+
+#endif

@@ -1,0 +1,438 @@
+/* producers.c - submitting every kind of job in every way, and writing down what was promised. */
+#include <sys/syscall.h>
+
+#include <linux/futex.h>
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/chaos/actors.h"
+
+struct producer {
+	const struct persona *role;
+	unsigned thread;
+	void (*work)(struct producer *);
+	struct weir *weir;
+	struct weir_queue *queues[LINES];
+	uint64_t random;
+	unsigned char payloads[MAX_BATCH][MAX_PAYLOAD];
+};
+
+static uint32_t
+below(struct producer *p, uint32_t bound)
+{
+	return random_below(&p->random, bound);
+}
+
+static bool
+one_in(struct producer *p, uint32_t n)
+{
+	return below(p, n) == 0;
+}
+
+static bool
+is_absence(int rc)
+{
+	return rc == -ENOTCONN || rc == -ESHUTDOWN;
+}
+
+static void
+expect(bool expected, const char *call, int rc)
+{
+	if (!expected)
+		violation("%s gave %s: %s", call, weir_strerror(rc), weir_error_detail());
+}
+
+static uint32_t
+draw_length(struct producer *p)
+{
+	uint32_t bound = one_in(p, 64) ? MAX_PAYLOAD : one_in(p, 8) ? 3000 : 140;
+
+	return sizeof(uint64_t) + below(p, bound - sizeof(uint64_t) + 1);
+}
+
+static struct job
+draw_terms(struct producer *p, enum line line)
+{
+	return (struct job){
+		.line = line,
+		.priority = one_in(p, 4) ? (int)below(p, 3) - 1 : WEIR_PRIORITY_NORMAL,
+		.kept = line != FLEETING && !history->plain_only && one_in(p, 64),
+	};
+}
+
+static enum script
+draw_script(struct producer *p, enum line line)
+{
+	if (line == FLEETING || history->plain_only || !one_in(p, 16))
+		return SUCCEED;
+	return one_in(p, 8) ? FAIL_FOR_GOOD : one_in(p, 4) ? GIVE_BACK_ONCE : FAIL_ONCE;
+}
+
+/* Enters n jobs, which are about to be submitted together, and returns the first one's serial. */
+static uint64_t
+announce(struct producer *p, const struct job *terms, unsigned n)
+{
+	uint64_t first = atomic_fetch_add(&history->next_serial, n);
+
+	for (unsigned i = 0; i < n; i++) {
+		struct job *job = &history->jobs[(first + i) % MAX_JOBS];
+
+		*job = *terms;
+		job->batch = first;
+		job->len = draw_length(p);
+		job->script = draw_script(p, terms->line);
+		job->slow |= one_in(p, 64);
+		job->submit = UNANSWERED;
+		job->tried_at = weir_now();
+		job->serial = first + i;
+		payload_write(job, p->payloads[i]);
+	}
+	return first;
+}
+
+static struct weir_job_opts
+options_for(struct producer *p, const struct job *job)
+{
+	struct weir_job_opts opts = WEIR_JOB_OPTS_INIT;
+
+	opts.priority = (int)job->priority;
+	opts.attempts = job->line == FLEETING ? WEIR_ATTEMPTS_FOREVER : 0;
+	opts.keep = job->kept;
+	opts.delay = job->delay;
+	opts.timeout = one_in(p, 32) ? 3600 * WEIR_SEC : 0;
+	opts.admit_timeout = job->line != PLAIN || one_in(p, 8) ? WEIR_NOWAIT : 2 * WEIR_MSEC;
+	return opts;
+}
+
+static void
+note(struct job *job, int rc, uint64_t id)
+{
+	expect(rc == 0 || rc == -EBUSY || is_absence(rc) || (rc == -EINPROGRESS && job_needs_brokerd(job)) ||
+		(rc == -ENOENT && job->line == FLEETING),
+	    "a submit", rc);
+	job->id = rc == 0 ? id : 0;
+	job->error = rc;
+	job->answered_at = weir_now();
+	job->submit = rc == 0 ? GRANTED : rc == -EINPROGRESS ? UNANSWERED : REFUSED;
+}
+
+static int
+submit_with(struct producer *p, struct job *job, const struct weir_job_opts *opts, uint64_t *id)
+{
+	return weir_submit(p->queues[job->line], p->payloads[0], job->len, opts, id);
+}
+
+static struct job *
+submit_one(struct producer *p, const struct job *terms)
+{
+	struct job *job = job_with(announce(p, terms, 1));
+	struct weir_job_opts opts = options_for(p, job);
+	/* A submit without options has a path of its own. It may wait long, so not where it would hold up a check. */
+	bool bare = job->line == PLAIN && job->priority == 0 && !job->kept && !job_needs_brokerd(job) && !history->hold;
+	uint64_t id = 0;
+	int rc;
+
+	if (job->need != 0) {
+		opts.needs = &job_with(job->need)->id;
+		opts.nneeds = 1;
+	}
+	rc = submit_with(p, job, bare && !one_in(p, 4) ? NULL : &opts, &id);
+	note(job, rc, id);
+	return job;
+}
+
+static void
+submit_batch(struct producer *p, const struct job *terms)
+{
+	unsigned n = 2 + below(p, MAX_BATCH - 1);
+	uint64_t first = announce(p, terms, n), ids[MAX_BATCH] = { 0 };
+	struct weir_job_opts opts = options_for(p, terms);
+	struct iovec payloads[MAX_BATCH];
+	int rc;
+
+	for (unsigned i = 0; i < n; i++)
+		payloads[i] = (struct iovec){ p->payloads[i], job_with(first + i)->len };
+	rc = weir_submit_batch(p->queues[terms->line], payloads, n, &opts, ids);
+	for (unsigned i = 0; i < n; i++)
+		note(job_with(first + i), rc, ids[i]);
+}
+
+static void
+submit_in_place(struct producer *p, const struct job *terms)
+{
+	struct job *job = job_with(announce(p, terms, 1));
+	struct weir_job_opts opts = options_for(p, job);
+	size_t spare = job->len < MAX_PAYLOAD / 2 ? below(p, 200) : 0;
+	struct weir_reservation *reservation;
+	uint64_t id = 0;
+	void *place;
+	int rc = weir_reserve(p->queues[job->line], job->len + spare, &opts, &reservation, &place);
+
+	if (rc == 0) {
+		payload_write(job, place);
+		if (one_in(p, 8))
+			usleep(100);
+		if (one_in(p, 8)) {
+			weir_abort(reservation);
+			rc = -EBUSY;
+		} else {
+			rc = weir_commit(reservation, job->len, &id);
+		}
+	}
+	note(job, rc, id);
+}
+
+static void
+hear(struct job *job, struct weir_result *result)
+{
+	job->told = weir_result_outcome(result);
+	if (weir_result_id(result) != job->id || (job->told == WEIR_DONE && !reply_is_right(job->serial, result)))
+		violation("altered: the caller of job %" PRIu64 " got a reply that is not its own", job->id);
+	weir_result_close(result);
+}
+
+static void
+call(struct producer *p, const struct job *terms)
+{
+	struct job *job = job_with(announce(p, terms, 1));
+	struct weir_job_opts opts = options_for(p, job);
+	int64_t deadline = weir_now() + (one_in(p, 4) ? 20 * WEIR_USEC : 2 * WEIR_MSEC);
+	struct weir_result *result;
+	uint64_t id = 0;
+	int rc = weir_call_id(p->queues[job->line], p->payloads[0], job->len, &opts, deadline, &id, &result);
+
+	note(job, id != 0 ? 0 : rc, id);
+	if (rc == 0)
+		hear(job, result);
+	else if (id != 0)
+		expect(rc == -ETIMEDOUT || is_absence(rc), "a call", rc);
+}
+
+static void
+submit_somehow(struct producer *p, const struct job *terms)
+{
+	if (one_in(p, 8))
+		submit_batch(p, terms);
+	else if (one_in(p, 8))
+		submit_in_place(p, terms);
+	else if (one_in(p, 24))
+		call(p, terms);
+	else
+		submit_one(p, terms);
+}
+
+static void
+submit_directly(struct producer *p)
+{
+	struct job terms = draw_terms(p, one_in(p, 8) ? LIMITED : one_in(p, 64) ? FLEETING : PLAIN);
+
+	submit_somehow(p, &terms);
+}
+
+static void
+submit_twice_with_a_key(struct producer *p, struct job *terms)
+{
+	struct weir_job_opts opts = options_for(p, terms);
+	uint64_t first_id = 0, id = 0;
+	char key[24];
+
+	terms->keyed = true;
+	opts.key = key;
+	for (int i = 0; i < 2 && (i == 0 || first_id != 0); i++) {
+		struct job *job = job_with(announce(p, terms, 1));
+		int rc;
+
+		if (i == 0)
+			snprintf(key, sizeof(key), "%" PRIu64, job->batch);
+		if ((rc = submit_with(p, job, &opts, &id)) == 0 && id == first_id)
+			job->submit = MERGED;
+		else
+			note(job, rc, id);
+		first_id = job->id;
+	}
+}
+
+static void
+submit_a_pair(struct producer *p, struct job *terms)
+{
+	struct job *first = submit_one(p, terms);
+
+	if (first->submit == GRANTED && first->script != FAIL_FOR_GOOD) {
+		terms->need = first->serial;
+		submit_one(p, terms);
+	}
+}
+
+static void
+petition(struct producer *p)
+{
+	struct job terms = draw_terms(p, below(p, FLEETING));
+
+	switch (below(p, 4)) {
+	case 0:
+		submit_twice_with_a_key(p, &terms);
+		break;
+	case 1:
+		submit_a_pair(p, &terms);
+		break;
+	case 2:
+		terms.delay = (1 + below(p, 2000)) * WEIR_USEC;
+		submit_somehow(p, &terms);
+		break;
+	default:
+		terms.line = DURABLE;
+		submit_somehow(p, &terms);
+	}
+	/* Jobs in the store have the first claim to permits, and would leave the others none. */
+	usleep(history->dawdle ? 1000 : 200);
+}
+
+static void
+cancel(struct producer *p, struct job *job)
+{
+	int rc;
+
+	if (job->submit != GRANTED)
+		return;
+	job->cancel = UNANSWERED;
+	if ((rc = weir_cancel(p->weir, job->id)) == 0 || rc == -EALREADY)
+		job->cancel = rc == 0 ? GRANTED : REFUSED;
+	else
+		expect(rc == -EINPROGRESS || is_absence(rc), "weir_cancel", rc);
+}
+
+static void
+order(const char *call, int rc)
+{
+	expect(rc == 0 || rc == -EINPROGRESS || is_absence(rc), call, rc);
+}
+
+/* Cancelled jobs leave holes in the ring, which brokerd squeezes out from between those that still wait. */
+static void
+cancel_behind_a_pause(struct producer *p)
+{
+	struct job *jobs[MAX_BATCH];
+
+	order("weir_pause", weir_pause(p->weir, line_names[LIMITED]));
+	for (int i = 0; i < MAX_BATCH; i++) {
+		jobs[i] = submit_one(p, &(struct job){ .line = LIMITED });
+		if (i > 0)
+			cancel(p, jobs[i]);
+	}
+	order("weir_resume", weir_resume(p->weir, line_names[LIMITED]));
+}
+
+static void
+operate(struct producer *p)
+{
+	struct job terms = draw_terms(p, below(p, FLEETING));
+	int rc;
+
+	switch (below(p, 8)) {
+	case 0:
+		order("weir_set_cap", weir_set_cap(p->weir, history->cap - below(p, 2) * below(p, history->cap / 4)));
+		break;
+	case 1:
+		if ((rc = weir_queue_delete(p->weir, line_names[FLEETING])) != -ENOTEMPTY && rc != -ENOENT)
+			order("weir_queue_delete", rc);
+		break;
+	case 2:
+		if ((rc = weir_dead_drop(p->weir, line_names[FLEETING], 0, NULL)) != -ENOENT)
+			order("weir_dead_drop", rc);
+		break;
+	case 3:
+		cancel_behind_a_pause(p);
+		break;
+	default:
+		terms.slow = true;
+		terms.delay = one_in(p, 4) ? WEIR_MSEC : 0;
+		cancel(p, submit_one(p, &terms));
+	}
+	usleep(100);
+}
+
+static void *
+produce(void *arg)
+{
+	struct producer *p = arg;
+
+	while (!history->curtain) {
+		uint32_t act = history->act;
+
+		if (act % 2 == 1 && !round_is_full() && (!history->plain_only || p->work == submit_directly)) {
+			p->work(p);
+		} else if (act % 2 == 1) {
+			usleep(500);
+		} else {
+			history->resting[p->role->actor][p->thread] = act;
+			syscall(SYS_futex, &history->act, FUTEX_WAIT, act, NULL);
+		}
+	}
+	return NULL;
+}
+
+/* False when it is time to go on. */
+static bool
+must_retry(const char *call, int rc)
+{
+	if (rc == 0)
+		return false;
+	expect(is_absence(rc), call, rc);
+	usleep(1000);
+	return true;
+}
+
+static void
+play(const struct persona *role, void (*work)(struct producer *))
+{
+	static struct producer producers[MAX_THREADS];
+	struct weir_queue *queues[LINES];
+	pthread_t threads[MAX_THREADS];
+	struct weir *weir;
+
+	while (must_retry("weir_open", weir_open(&weir, NULL)))
+		continue;
+	for (int line = 0; line < LINES; line++)
+		while (must_retry("weir_queue", weir_queue(weir, line_names[line], &queues[line])))
+			continue;
+	for (unsigned i = 0; i < role->threads; i++) {
+		struct producer *p = &producers[i];
+
+		p->role = role;
+		p->thread = i;
+		p->work = work;
+		p->weir = weir;
+		p->random = role->seed + i;
+		for (int line = 0; line < LINES; line++)
+			p->queues[line] = queues[line];
+		if (i > 0 && pthread_create(&threads[i], NULL, produce, p) != 0)
+			abort();
+	}
+	produce(&producers[0]);
+	for (unsigned i = 1; i < role->threads; i++)
+		pthread_join(threads[i], NULL);
+	weir_close(weir);
+}
+
+void
+play_submitter(const struct persona *role)
+{
+	play(role, submit_directly);
+}
+
+void
+play_petitioner(const struct persona *role)
+{
+	play(role, petition);
+}
+
+void
+play_operator(const struct persona *role)
+{
+	play(role, operate);
+}

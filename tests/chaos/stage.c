@@ -1,0 +1,427 @@
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <linux/futex.h>
+
+#include <bsd/stdlib.h>
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/chaos/checker.h"
+#include "tests/chaos/stage.h"
+
+enum { LOG_TAIL = 1500, LOOK_USEC = 100 };
+
+struct actor cast[] = {
+	{ .role = { NULL, BROKERD, 0 } },
+	{ .role = { play_submitter, PRODUCER, 1 } },
+	{ .role = { play_submitter, PRODUCER, 2 } },
+	{ .role = { play_petitioner, PRODUCER, 1 } },
+	{ .role = { play_petitioner, PRODUCER, 1 }, .elder = true },
+	{ .role = { play_operator, PRODUCER, 1 } },
+	{ .role = { play_handler, WORKER, 1 } },
+	{ .role = { play_handler, WORKER, 2 }, .elder = true },
+	{ .role = { play_taker, WORKER, 1 } },
+	{ .role = { play_taker, WORKER, 2 } },
+};
+const unsigned cast_size = sizeof(cast) / sizeof(*cast);
+_Static_assert(sizeof(cast) / sizeof(*cast) <= MAX_ACTORS, "the history has no room for the cast");
+
+char stage_scene[200];
+
+static struct staging staging;
+static uint64_t dice;
+static struct weir *onlooker;
+static volatile sig_atomic_t interrupted;
+static pid_t director;
+
+/* The store is on the tmpfs too: no kill can tell that from a disk, and syncs would take most of the time. */
+static char folder[] = "/dev/shm/weir-chaos-XXXXXX";
+static char config_path[64], state_path[64], log_path[64], history_path[64];
+
+static struct {
+	struct fault *fault; /* NULL unless one is under way */
+	uint32_t life;	     /* of the brokerd that was asked */
+} stop;
+
+long long
+option_number(long long least, long long most)
+{
+	const char *error;
+	long long value = strtonum(optarg, least, most, &error);
+
+	if (error != NULL)
+		errx(2, "%s is %s: give a number from %lld to %lld", optarg, error, least, most);
+	return value;
+}
+
+uint32_t
+stage_random(uint32_t bound)
+{
+	return random_below(&dice, bound);
+}
+
+uint32_t
+stage_max_cap(void)
+{
+	return staging.cap + staging.cap / 3;
+}
+
+static void
+show_log(void)
+{
+	char text[LOG_TAIL];
+	int fd = open(log_path, O_RDONLY);
+	ssize_t len;
+
+	lseek(fd, -LOG_TAIL, SEEK_END);
+	if ((len = read(fd, text, sizeof(text))) > 0)
+		fprintf(stderr, "The end of brokerd's log:\n%.*s", (int)len, text);
+	close(fd);
+}
+
+static void
+end_if_violated(void)
+{
+	if (interrupted)
+		exit(128 + interrupted);
+	if (history->violations == 0)
+		return;
+	show_log();
+	errx(1, "%u violations, with seed %" PRIu64 ": %s", history->violations, staging.seed, stage_scene);
+}
+
+static _Noreturn void
+exec_brokerd(void)
+{
+	int log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+
+	dup2(log, STDOUT_FILENO);
+	dup2(log, STDERR_FILENO);
+	setenv(HISTORY_VARIABLE, history_path, 1);
+	execlp(staging.brokerd, staging.brokerd, "-c", config_path, "--state", state_path, NULL);
+	warn("%s", staging.brokerd);
+	_exit(127);
+}
+
+static void
+start(struct actor *actor)
+{
+	static uint32_t lives;
+	sigset_t ending, before;
+
+	actor->role.actor = actor - cast;
+	actor->role.life = ++lives;
+	actor->role.seed = random_next(&dice);
+	/* These wait until the child is ready for them. */
+	sigemptyset(&ending);
+	sigaddset(&ending, SIGTERM);
+	sigaddset(&ending, SIGINT);
+	sigprocmask(SIG_BLOCK, &ending, &before);
+	if ((actor->pid = fork()) == -1)
+		err(2, "fork");
+	if (actor->pid == 0) {
+		if (prctl(PR_SET_PDEATHSIG, SIGKILL) == -1 || getppid() != director)
+			_exit(2);
+		if ((own_part = actor->role.part) == BROKERD)
+			exec_brokerd();
+		actor->role.play(&actor->role);
+		_exit(0);
+	}
+	sigprocmask(SIG_SETMASK, &before, NULL);
+}
+
+static void
+bury(struct actor *actor, int status)
+{
+	bool asked = history->curtain || (stop.fault != NULL && stop.life == actor->role.life);
+
+	if (status != 0 || !asked)
+		violation("died: a %s %s %d", part_names[actor->role.part],
+		    WIFSIGNALED(status) ? "was ended by signal" : "exited with status",
+		    WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
+	actor->pid = 0;
+	actor->frozen = false;
+	actor->back_at = history->curtain ? WEIR_NEVER : 0;
+}
+
+void
+actor_kill(struct actor *actor, int64_t back_at)
+{
+	struct fault *fault = NULL;
+	int status;
+
+	if (actor->pid == 0)
+		return;
+	if (actor->role.part == WORKER)
+		fault = fault_begin(WORKER_KILLED, actor->role.life);
+	kill(actor->pid, SIGKILL);
+	while (waitpid(actor->pid, &status, 0) == -1 && errno == EINTR)
+		continue;
+	if (fault != NULL)
+		fault->to = weir_now();
+	if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL)
+		bury(actor, status);
+	*actor = (struct actor){ .role = actor->role, .elder = actor->elder, .back_at = back_at };
+}
+
+void
+actor_freeze(struct actor *actor, int64_t back_at)
+{
+	if (actor->pid == 0)
+		return;
+	kill(actor->pid, SIGSTOP);
+	actor->frozen = true;
+	actor->back_at = back_at;
+}
+
+void
+stage_stop_broker(bool with_grace)
+{
+	if (BROKERD_ACTOR->pid == 0)
+		return;
+	if (stop.fault == NULL)
+		stop.fault = fault_begin(BROKER_STOPPED, 0);
+	stop.life = BROKERD_ACTOR->role.life;
+	kill(BROKERD_ACTOR->pid, SIGTERM);
+	if (!with_grace)
+		kill(BROKERD_ACTOR->pid, SIGINT);
+}
+
+bool
+stage_is_stopping(void)
+{
+	return stop.fault != NULL;
+}
+
+struct weir_stats *
+stage_stats(void)
+{
+	struct weir_stats *stats;
+
+	if ((onlooker != NULL || weir_open(&onlooker, NULL) == 0) && weir_stats(onlooker, &stats) == 0)
+		return stats;
+	return NULL;
+}
+
+static bool
+broker_is_open(void)
+{
+	struct weir_stats *stats = stage_stats();
+	bool open = stats != NULL && stats->broker_up && stats->broker_pid == BROKERD_ACTOR->pid && !stats->stopping;
+
+	weir_stats_close(stats);
+	return open;
+}
+
+bool
+stage_is_open(void)
+{
+	return stop.fault == NULL && broker_is_open();
+}
+
+void
+stage_tend(void)
+{
+	int64_t now = weir_now();
+	int status;
+
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+		for (struct actor *actor = cast; actor < cast + cast_size; actor++)
+			if (actor->pid == pid)
+				bury(actor, status);
+	end_if_violated();
+	for (struct actor *actor = cast; actor < cast + cast_size; actor++) {
+		if (actor->pid == 0 && now >= actor->back_at) {
+			start(actor);
+		} else if (actor->frozen && now >= actor->back_at) {
+			kill(actor->pid, SIGCONT);
+			actor->frozen = false;
+		}
+	}
+	if (stop.fault != NULL && BROKERD_ACTOR->role.life != stop.life && broker_is_open()) {
+		stop.fault->to = weir_now();
+		stop.fault = NULL;
+	}
+}
+
+bool
+stage_await(bool (*condition)(void *), void *arg, int64_t deadline)
+{
+	for (;; usleep(LOOK_USEC)) {
+		stage_tend();
+		if (condition(arg))
+			return true;
+		if (weir_now() >= deadline)
+			return false;
+	}
+}
+
+void
+stage_insist(bool (*condition)(void *), void *arg, const char *what)
+{
+	if (!stage_await(condition, arg, weir_now() + staging.patience))
+		violation("stalled: gave up waiting for %s", what);
+	end_if_violated();
+}
+
+static void
+next_act(void)
+{
+	history->act++;
+	syscall(SYS_futex, &history->act, FUTEX_WAKE, INT_MAX);
+}
+
+void
+round_begin(void)
+{
+	next_act();
+}
+
+static bool
+is_calm(void *arg)
+{
+	(void)arg;
+	for (struct actor *actor = cast; actor < cast + cast_size; actor++)
+		for (unsigned i = 0; actor->role.part == PRODUCER && i < actor->role.threads; i++)
+			if (history->resting[actor - cast][i] != history->act)
+				return false;
+	return stage_is_open();
+}
+
+/* A new connection is accepted after any that the dead have left, so what those asked for is done or undone by this. */
+static struct weir *
+restore_settings(void)
+{
+	struct weir *weir = NULL;
+	int rc = weir_open(&weir, NULL);
+
+	for (int i = 0; i < 2 && rc == 0; i++)
+		if ((rc = weir_resume(weir, line_names[LIMITED])) == 0)
+			rc = weir_set_cap(weir, staging.cap);
+	if (rc != 0)
+		violation("stalled: brokerd does not answer: %s: %s", weir_strerror(rc), weir_error_detail());
+	end_if_violated();
+	return weir;
+}
+
+void
+round_end(void)
+{
+	struct weir *weir;
+
+	next_act();
+	history->hold = history->dawdle = history->plain_only = false;
+	for (struct actor *actor = cast; actor < cast + cast_size; actor++)
+		actor->back_at = 0;
+	stage_insist(is_calm, NULL, "the producers to rest and brokerd to be up");
+	weir = restore_settings();
+	check_round(weir, staging.patience);
+	weir_close(weir);
+	stage_tend();
+}
+
+static void
+write_config(void)
+{
+	FILE *file = fopen(config_path, "w");
+
+	if (file == NULL)
+		err(2, "%s", config_path);
+	fprintf(file,
+	    "[broker]\ncap = %u\nmax_cap = %u\nmax_queues = 8\nmemory = %d\nmax_payload = %d\nkeep_for = 2m\n",
+	    staging.cap, stage_max_cap(), POOL_BYTES, MAX_PAYLOAD);
+	/* A queue that is configured cannot be deleted. */
+	for (int line = 0; line < FLEETING; line++) {
+		fprintf(
+		    file, "[queue %s]\nattempts = forever\nbackoff = 1ms..2ms\nkill_after = 1h\n", line_names[line]);
+		if (line == LIMITED)
+			fprintf(file, "cap = %d\nconcurrency = %d\n", LIMITED_CAP, LIMITED_CONCURRENCY);
+		if (line == DURABLE)
+			fputs("durable = yes\n", file);
+	}
+	if (fputs(staging.more_config, file) == EOF || fclose(file) != 0)
+		err(2, "%s", config_path);
+}
+
+static int
+remove_entry(const char *path, const struct stat *st, int type, struct FTW *at)
+{
+	(void)st, (void)type, (void)at;
+	return remove(path);
+}
+
+static void
+clear_stage(void)
+{
+	if (getpid() != director)
+		return;
+	for (struct actor *actor = cast; actor < cast + cast_size; actor++)
+		if (actor->pid > 0 && kill(actor->pid, SIGKILL) == 0)
+			waitpid(actor->pid, NULL, 0);
+	weir_close(onlooker);
+	nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+static void
+on_interrupt(int signo)
+{
+	interrupted = signo;
+}
+
+void
+stage_open(const struct staging *plan)
+{
+	staging = *plan;
+	dice = plan->seed;
+	director = getpid();
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	signal(SIGINT, on_interrupt);
+	signal(SIGTERM, on_interrupt);
+	if (mkdtemp(folder) == NULL)
+		err(2, "%s", folder);
+	atexit(clear_stage);
+	snprintf(config_path, sizeof(config_path), "%s/weir.conf", folder);
+	snprintf(state_path, sizeof(state_path), "%s/state", folder);
+	snprintf(log_path, sizeof(log_path), "%s/log", folder);
+	snprintf(history_path, sizeof(history_path), "%s/history", folder);
+	setenv("WEIR_BROKER", folder, 1);
+	write_config();
+	history_map(history_path);
+	history->first_serial = history->next_serial = history->first_run = history->next_run = 1;
+	history->cap = staging.cap;
+	history->act = 2;
+	stage_insist(is_calm, NULL, "the cast to start");
+}
+
+static bool
+have_left(void *brokerd_too)
+{
+	for (struct actor *actor = cast; actor < cast + cast_size; actor++)
+		if (actor->pid != 0 && (actor != BROKERD_ACTOR || *(bool *)brokerd_too))
+			return false;
+	return true;
+}
+
+void
+stage_close(void)
+{
+	snprintf(stage_scene, sizeof(stage_scene), "the orderly end");
+	history->curtain = true;
+	next_act();
+	for (struct actor *actor = cast; actor < cast + cast_size; actor++)
+		if (actor->role.part == WORKER)
+			kill(actor->pid, SIGTERM);
+	stage_insist(have_left, &(bool){ false }, "the clients to exit");
+	kill(BROKERD_ACTOR->pid, SIGTERM);
+	stage_insist(have_left, &(bool){ true }, "brokerd to exit");
+}

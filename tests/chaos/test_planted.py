@@ -1,0 +1,141 @@
+"""Takes one rule out of a copy of one file, puts that in front of the real library, and expects the checker to object.
+
+If an edit to the product moves a rule, its entry here must follow.
+"""
+
+import os
+import re
+import shlex
+
+import pytest
+from chaos import PROGRAMS, play_steps
+from harness import BUILD, SANITIZED, SOURCE, run
+
+
+def bug(rule, file, old, new, trial, violation):
+    return pytest.param(file, old, new, trial.split(), violation, id=rule)
+
+
+BUGS = [
+    bug(
+        "recovery names the queued jobs that no ring does",
+        "lib/shm/recover.c",
+        "ring_loosen(seg, &lane, unnamed[i]);",
+        "continue;",
+        "kill submit.accepted",
+        "no ring names it",
+    ),
+    bug(
+        "recovery frees what a dead caller was to read",
+        "lib/shm/recover.c",
+        "*state & ~(uint64_t)CALLED",
+        "*state",
+        "-f kill sleep.marked",
+        "held by no process|leaked|stuck",
+    ),
+    bug(
+        "recovery takes back a dead worker's share of the concurrency",
+        "lib/shm/recover.c",
+        "turn_recover(seg, pass.dead);",
+        "",
+        "kill turn.taken",
+        "concurrency is held by no process|stuck",
+    ),
+    bug(
+        "an entry is reused only after a whole recovery",
+        "lib/shm/recover.c",
+        'STEP("recover.found");',
+        'if (i != BROKER) registry_release(seg, i); STEP("recover.found");',
+        "-f kill recover.judged",
+        "stuck|held by no process",
+    ),
+    bug(
+        "one word commits a batch",
+        "lib/shm/admit.c",
+        "return phase_of(state) == COMMITTED &&",
+        "return false &&",
+        "kill batch.committed",
+        "batch: only a part",
+    ),
+    bug(
+        "a stop seals each slot before saving",
+        "lib/shm/admit.c",
+        "while (unlikely(!slot_move(slot, &state, state_as(filling, phase, seg->self) | terms->watchers))) {",
+        "atomic_store(&slot->state, state_as(filling, phase, seg->self) | terms->watchers); while (false) {",
+        "outlast submit.described",
+        "lost: ",
+    ),
+    bug(
+        "a push stays within a lap of the head",
+        "lib/shm/ring.c",
+        "return tail < head + ONE_LAP;",
+        "return true;",
+        "-f freeze ring.pushed",
+        "no ring names it|a ring is damaged|stuck|stalled",
+    ),
+    bug(
+        "a live worker keeps its jobs",
+        "lib/shm/recover.c",
+        "if (!pass->dead[owner_of(*state)])",
+        "if (!pass->dead[owner_of(*state)] && phase_of(*state) != RUNNING)",
+        "-f kill submit.accepted",
+        "run twice|altered: |attempts: ",
+    ),
+    bug(
+        "a job that is done is not queued again",
+        "lib/shm/claim.c",
+        "if (reason == REASON_SEIZED &&",
+        "if ((reason == REASON_SEIZED || (reason == REASON_DONE && clock_now() / 1000 % 2)) &&",
+        "freeze submit.accepted",
+        "run twice",
+    ),
+    bug(
+        "a payload's memory is its own until its slot is freed",
+        "lib/shm/pool.c",
+        "if (stamp != *last_lapsed && !ticket_has_lapsed(seg, stamp))",
+        "if (false)",
+        "freeze claim.started",
+        "altered: ",
+    ),
+    bug(
+        "a queue's cap is a set of tokens",
+        "lib/shm/limit.c",
+        "if (ticket_has_lapsed(seg, stamp) &&",
+        "if (",
+        "-f freeze share.taken",
+        "exceeded: ",
+    ),
+    bug(
+        "only a rerun goes to the front",
+        "lib/shm/admit.c",
+        "terms->watchers & ALONE",
+        "(terms->watchers & ALONE) || ticket % 8 == 0",
+        "freeze submit.accepted",
+        "order: ",
+    ),
+]
+
+
+def plant(folder, file, old, new):
+    text = (SOURCE / file).read_text()
+    assert text.count(old) == 1, f"{file} has changed; say here how to take this rule out of it now"
+    (folder / "planted.c").write_text(text.replace(old, new))
+    compiler = [*shlex.split(os.environ["CC"]), "-std=gnu11", "-w", "-fPIC", "-shared", "-DWEIR_STEPS"]
+    headers = ["-include", BUILD / "config.h", f"-I{SOURCE}", f"-I{SOURCE}/include"]
+    library = [PROGRAMS / ".libs/libstepped.so", f"-Wl,-rpath,{PROGRAMS}/.libs"]
+    run(*compiler, *headers, "-o", folder / "planted.so", folder / "planted.c", "-Wl,--no-as-needed", *library)
+    return {**os.environ, "LD_PRELOAD": str(folder / "planted.so")}
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer's runtime must be the first library loaded")
+@pytest.mark.parametrize("file, old, new, trial, violation", BUGS)
+def test_a_missing_rule_is_noticed(tmp_path, file, old, new, trial, violation):
+    *options, action, step = trial
+    env = plant(tmp_path, file, old, new)
+    # Most of these end as a hang, so patience is short; if a busy machine outlasts it first, that proves nothing.
+    for patience in (1, 5, 30):
+        done = play_steps(action, [step], "-n", 250, "-p", patience, *options, env=env)
+        if re.search(f"^violation: .*({violation})", done.stderr, re.MULTILINE):
+            assert done.returncode == 1
+            return
+    pytest.fail(f"the bug went unnoticed: {done.stdout} {done.stderr}")

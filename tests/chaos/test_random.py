@@ -1,0 +1,11 @@
+"""Kills, freezes and stops at random moments, on the release build."""
+
+import pytest
+from chaos import play
+
+
+@pytest.mark.parametrize("cap, seed", [(48, 1), (1000, 2)])
+def test_random_faults_break_no_promise(cap, seed):
+    done = play("random", "-c", cap, "-s", seed, "-n", 1500)
+    assert done.returncode == 0, done.stderr
+    assert "1500 faults" in done.stdout

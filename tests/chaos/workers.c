@@ -1,0 +1,240 @@
+/* workers.c - running each job as its script says, and writing down every run. */
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <weir/coro.h>
+#include <weir/worker.h>
+
+#include "tests/chaos/actors.h"
+
+#define A_WHILE (150 * WEIR_USEC)
+
+enum { SEATS = 4 };
+
+static const struct persona *role;
+static struct weir_worker *worker;
+
+static bool
+is_seized(const struct weir_job *job)
+{
+	return weir_job_cancelled(job) == -ESHUTDOWN;
+}
+
+/* NULL for a job that is none of this round's. */
+static struct run *
+begin_run(struct weir_job *handle, int64_t asked_at, unsigned thread)
+{
+	size_t len;
+	const void *payload = weir_job_payload(handle, &len);
+	const struct job *job = payload_read(payload, len);
+	uint64_t number, serial = 0;
+	struct run *run;
+
+	if (job == NULL) {
+		/* One that a stop took from this worker may have been run and judged while the worker stood still. */
+		memcpy(&serial, payload, len < sizeof(serial) ? len : sizeof(serial));
+		if (serial == 0 || serial >= history->first_serial || !is_seized(handle))
+			violation("altered: job %" PRIu64 " has a payload that nobody sent", weir_job_id(handle));
+		return NULL;
+	}
+	if (strcmp(weir_job_queue(handle), line_names[job->line]) != 0 || weir_job_priority(handle) != job->priority)
+		violation("altered: job %" PRIu64 " has another queue or priority", weir_job_id(handle));
+	number = history->next_run++;
+	run = &history->runs[number % MAX_RUNS];
+	*run = (struct run){
+		.serial = job->serial,
+		.id = weir_job_id(handle),
+		.asked_at = asked_at,
+		.started_at = weir_now(),
+		.life = role->life,
+		.attempt = weir_job_attempt(handle),
+		.actor = role->actor,
+		.thread = thread,
+	};
+	run->seized = is_seized(handle);
+	run->number = number;
+	if (job->line == PLAIN && job->priority == WEIR_PRIORITY_NORMAL)
+		history->plain_runs++;
+	return run;
+}
+
+static int
+status_for(struct job *job, uint32_t attempt)
+{
+	switch (job->script) {
+	case FAIL_ONCE:
+		return attempt == 1;
+	case GIVE_BACK_ONCE:
+		return atomic_exchange(&job->given_back, true) ? 0 : WEIR_JOB_RETURN;
+	case FAIL_FOR_GOOD:
+		return WEIR_JOB_FATAL;
+	default:
+		return 0;
+	}
+}
+
+static int
+perform(struct weir_job *handle, struct run *run, void (*linger)(void))
+{
+	struct job *job = &history->jobs[run->serial % MAX_JOBS];
+	unsigned char reply[MAX_REPLY];
+	const void *payload;
+	size_t len;
+	int rc;
+
+	if (job->slow || history->dawdle)
+		linger();
+	while (history->hold)
+		linger();
+	if ((run->status = status_for(job, run->attempt)) != 0)
+		weir_job_error(handle, "%*s", (int)(run->serial % 200), "as scripted");
+	else if (weir_job_wants_reply(handle) &&
+	    (rc = weir_job_reply(handle, reply, reply_write(run->serial, reply))) != 0 && rc != -ESHUTDOWN)
+		violation("weir_job_reply gave %s", weir_strerror(rc));
+	payload = weir_job_payload(handle, &len);
+	if (payload_read(payload, len) != job && run->serial >= history->first_serial)
+		violation("altered: the payload of job %" PRIu64 " changed while it ran", run->id);
+	run->returned_at = weir_now();
+	run->seized = is_seized(handle);
+	return run->status;
+}
+
+static void
+linger_in_coroutine(void)
+{
+	if (weir_sleep(A_WHILE) != 0)
+		usleep(A_WHILE / WEIR_USEC);
+}
+
+/* A handler cannot see its job being finished, but the next one to be given the same seat knows that it has been. */
+static void
+take_over_seat(const struct weir_job *handle, const struct run *run)
+{
+	static struct {
+		_Atomic(const struct weir_job *) handle;
+		_Atomic uint64_t last_run;
+	} seats[SEATS];
+
+	for (int i = 0; i < SEATS; i++) {
+		const struct weir_job *holder = NULL;
+
+		if (atomic_compare_exchange_strong(&seats[i].handle, &holder, handle) || holder == handle) {
+			uint64_t last = atomic_exchange(&seats[i].last_run, run->number);
+
+			if (last >= history->first_run)
+				history->runs[last % MAX_RUNS].left_at = run->started_at;
+			return;
+		}
+	}
+}
+
+static int
+handle_job(struct weir_job *handle, void *arg)
+{
+	struct run *run = begin_run(handle, 0, 0);
+
+	(void)arg;
+	if (run == NULL)
+		return 0;
+	take_over_seat(handle, run);
+	return perform(handle, run, linger_in_coroutine);
+}
+
+static void
+on_curtain(int signo)
+{
+	(void)signo;
+	weir_worker_stop(worker);
+}
+
+static void
+open_worker(const struct persona *own, uint32_t concurrency, int (*handler)(struct weir_job *, void *))
+{
+	struct weir_worker_opts opts = WEIR_WORKER_OPTS_INIT;
+	sigset_t none;
+	int rc;
+
+	role = own;
+	opts.concurrency = concurrency;
+	while ((rc = weir_worker_open(&worker, NULL, &opts)) == -ENOTCONN)
+		usleep(1000);
+	for (int line = 0; line < LINES && rc == 0; line++)
+		rc = handler != NULL ? weir_worker_handle(worker, line_names[line], handler, NULL) :
+				       weir_worker_join(worker, line_names[line]);
+	if (rc != 0) {
+		violation("a worker could not start: %s: %s", weir_strerror(rc), weir_error_detail());
+		_exit(1);
+	}
+	sigaction(SIGTERM, &(struct sigaction){ .sa_handler = on_curtain }, NULL);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+void
+play_handler(const struct persona *own)
+{
+	char procs[16];
+	int rc;
+
+	snprintf(procs, sizeof(procs), "%u", own->threads);
+	setenv("WEIR_MAXPROCS", procs, 1);
+	open_worker(own, SEATS, handle_job);
+	if ((rc = weir_worker_run(worker)) != 0)
+		violation("weir_worker_run gave %s", weir_strerror(rc));
+	weir_worker_close(worker);
+}
+
+static void
+linger_in_thread(void)
+{
+	usleep(A_WHILE / WEIR_USEC);
+}
+
+static void *
+take_jobs(void *thread)
+{
+	for (;;) {
+		int64_t asked_at = weir_now();
+		struct weir_job *handle;
+		struct run *run;
+		int rc = weir_worker_take(worker, WEIR_NEVER, &handle);
+
+		if (rc == -EINTR)
+			continue;
+		if (rc != 0) {
+			if (rc != -ESHUTDOWN || !history->curtain)
+				violation("weir_worker_take gave %s", weir_strerror(rc));
+			return NULL;
+		}
+		run = begin_run(handle, asked_at, *(unsigned *)thread);
+		rc = weir_job_finish(handle, run != NULL ? perform(handle, run, linger_in_thread) : 0);
+		if (run != NULL) {
+			run->seized = rc == -ESHUTDOWN;
+			run->left_at = weir_now();
+		}
+	}
+}
+
+void
+play_taker(const struct persona *own)
+{
+	static unsigned numbers[MAX_THREADS];
+	pthread_t threads[MAX_THREADS];
+
+	open_worker(own, own->threads, NULL);
+	for (unsigned i = 1; i < own->threads; i++) {
+		numbers[i] = i;
+		if (pthread_create(&threads[i], NULL, take_jobs, &numbers[i]) != 0)
+			abort();
+	}
+	take_jobs(&numbers[0]);
+	for (unsigned i = 1; i < own->threads; i++)
+		pthread_join(threads[i], NULL);
+	weir_worker_close(worker);
+}
