@@ -84,13 +84,14 @@ class Server:
         self.folder.mkdir()
         self.process = None
 
-    def start(self, settings=None):
+    def start(self, settings=None, jetstream=True):
         """With the last settings, if none are given."""
         config, log = self.folder / "nats.conf", self.folder / "nats.log"
         if settings is not None or not config.exists():
             config.write_text(f"server_name: {self.name}\nlisten: 127.0.0.1:{self.port}\n{settings or ''}\n")
         log.write_text("")
-        self.process = subprocess.Popen([NATS_SERVER, "-js", "-sd", self.folder, "-c", config, "-l", log])
+        storage = ["-js", "-sd", self.folder] if jetstream else []
+        self.process = subprocess.Popen([NATS_SERVER, *storage, "-c", config, "-l", log])
         until(lambda: "Server is ready" in log.read_text() or self.process.poll() is not None, "nats-server")
         assert self.process.poll() is None, log.read_text()
         return self

@@ -116,8 +116,10 @@ aside_visit(struct server *server, const struct route *route, bool retry)
 	uint64_t sequence = 1, last = 0;
 	jsStreamInfo *info;
 	natsMsg *message;
-	natsStatus status = js_GetStreamInfo(&info, server->jetstream, aside_name(route, name), NULL, NULL);
+	jsErrCode code = 0;
+	natsStatus status = js_GetStreamInfo(&info, server->jetstream, aside_name(route, name), NULL, &code);
 
+	require_jetstream(code);
 	if (status == NATS_OK) {
 		sequence = info->State.FirstSeq;
 		last = info->State.Msgs > 0 ? info->State.LastSeq : 0;

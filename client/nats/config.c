@@ -1,7 +1,7 @@
-#include <ctype.h>
 #include <err.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <regex.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +14,10 @@
 #include "lib/util/units.h"
 
 #define NAME_BYTES "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
+
+#define HOST_PATTERN "([a-z0-9._-]+|\\[[a-z0-9:.%]+])"
+#define PORT_PATTERN "([1-5]?[0-9]{1,4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])"
+#define URL_PATTERN "((nats|tls)://)?([^,/ \t]+@)?" HOST_PATTERN "(:" PORT_PATTERN ")?/?"
 
 enum { NATS_NAME_MAX = 128 };
 enum kind { TEXT, URLS, PATH, NAME, SUBJECT, /* those are kept as strings */ SWITCH, MODE, COUNT, SIZE, DURATION };
@@ -85,19 +89,19 @@ is_subject(const char *text)
 	    strstr(text, "..") == NULL;
 }
 
-/* libnats speaks its own protocol whatever the scheme, so a wrong one would look like a server that is down. */
+/* libnats takes almost any text, so a mistake would look like a server that is down. */
 static bool
-has_known_schemes(const char *urls)
+are_urls(const char *text)
 {
-	for (const char *end = urls; (end = strstr(end, "://")) != NULL; end++) {
-		const char *start = end;
+	static const char pattern[] = "^" URL_PATTERN "([, \t]+" URL_PATTERN ")*,?$";
+	regex_t urls;
+	bool matches;
 
-		while (start > urls && isalpha((unsigned char)start[-1]))
-			start--;
-		if (strncasecmp(start, "nats:", 5) != 0 && strncasecmp(start, "tls:", 4) != 0)
-			return false;
-	}
-	return true;
+	if (regcomp(&urls, pattern, REG_EXTENDED | REG_ICASE | REG_NOSUB) != 0)
+		err(EX_OSERR, NULL);
+	matches = regexec(&urls, text, 0, NULL, 0) == 0;
+	regfree(&urls);
+	return matches;
 }
 
 /* A relative path starts at the configuration file's folder. */
@@ -165,8 +169,9 @@ store(const struct ini_entry *entry, const struct setting *setting, void *field)
 		break;
 	case URLS:
 		/* The value is not shown, for it may hold a password. */
-		if (!has_known_schemes(value) || strchr("\"'", value[0]) != NULL)
-			return ini_refuse(entry, "url must be nats://HOST:PORT or tls://HOST:PORT, without quotes");
+		if (!are_urls(value))
+			return ini_refuse(entry,
+			    "url must be nats://HOST:PORT or tls://HOST:PORT, or several with commas between, and no quotes");
 		break;
 	case TEXT:
 		break;

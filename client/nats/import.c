@@ -149,6 +149,15 @@ receive(struct importer *importer)
 		doubt_stream(importer);
 }
 
+/* How the host stands matters to the size of the next pull, and to messages in hand. */
+static bool
+needs_look(const struct importer *importer, int64_t now)
+{
+	int64_t age = now - importer->intake.host.seen_at;
+
+	return importer->pull.awaited == 0 ? age > LOOK_MIN : importer->ledger.count > 0 && age > LOOK_MAX;
+}
+
 static void
 turn(struct importer *importer, bool pulling)
 {
@@ -158,7 +167,7 @@ turn(struct importer *importer, bool pulling)
 	check_stream(importer);
 	receive(importer);
 	now = weir_now();
-	if (now - intake->host.seen_at > (importer->pull.awaited == 0 ? LOOK_MIN : LOOK_MAX))
+	if (needs_look(importer, now))
 		intake_look(intake);
 	if (intake_admit(intake) + intake_collect(intake) > 0)
 		importer->active_at = now;

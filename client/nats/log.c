@@ -72,7 +72,9 @@ nats_reason(natsStatus status)
 	if (text == NULL || last != status)
 		return natsStatus_GetText(status);
 	/* It begins with a place in libnats's source, as in "(conn.c:99): ". */
-	return text[0] == '(' && (rest = strstr(text, "): ")) != NULL ? rest + 3 : text;
+	if (text[0] == '(' && (rest = strstr(text, "): ")) != NULL)
+		text = rest + 3;
+	return text[0] != '\0' ? text : natsStatus_GetText(status);
 }
 
 void

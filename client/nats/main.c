@@ -135,7 +135,8 @@ await_server(struct bridge *bridge)
 
 	for (int tries = 0; (status = server_connect(bridge->server)) != NATS_OK; tries++) {
 		if (tries == 0)
-			say("cannot reach NATS (%s); trying again until it answers", natsStatus_GetText(status));
+			say("cannot reach NATS at the url under [nats] (%s); trying again until it answers",
+			    natsStatus_GetText(status));
 		publish_figures(bridge, NULL, 0);
 		if (tick())
 			return false;

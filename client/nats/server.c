@@ -72,8 +72,6 @@ set_servers(natsOptions *options, const char *urls)
 
 	for (char *url = strtok_r(copy, ", \t", &rest); url != NULL; url = strtok_r(NULL, ", \t", &rest))
 		servers[n++] = url;
-	if (n == 0)
-		fail(EX_CONFIG, "url names no server; write url = nats://HOST:4222");
 	must(natsOptions_SetServers(options, servers, n));
 	free(servers);
 	free(copy);

@@ -33,14 +33,18 @@ stream_describe(jsStreamConfig *config, const struct route *route, const char *n
 	config->Duplicates = route->duplicate_window;
 }
 
+void
+require_jetstream(jsErrCode code)
+{
+	if (code == JSNotEnabledErr || code == JSNotEnabledForAccountErr)
+		fail(EX_CONFIG, "JetStream is off; start nats-server with -js, and enable it for this account");
+}
+
 /* What to do about a refusal that waiting will not cure, or NULL. */
 static const char *
 remedy_for(jsErrCode code)
 {
 	switch (code) {
-	case JSNotEnabledErr:
-	case JSNotEnabledForAccountErr:
-		return "turn JetStream on for this server and account";
 	case JSStreamSubjectOverlapErr:
 		return "name that stream with `stream =`, or choose another `subject =`";
 	case JSStreamReplicasNotSupportedErr:
@@ -69,6 +73,7 @@ refused(struct stream *stream, const char *kind, const char *name, natsStatus st
 {
 	const char *remedy = remedy_for(code), *hint = "";
 
+	require_jetstream(code);
 	if (remedy != NULL)
 		fail(EX_CONFIG, "queue %s: cannot set up %s %s: %s; %s", stream->route->queue, kind, name,
 		    nats_reason(status), remedy);

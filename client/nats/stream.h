@@ -30,6 +30,9 @@ void stream_init(struct stream *, struct lane *, bool consumes);
 bool stream_ready(struct stream *);
 void stream_doubt(struct stream *);
 
+/* Ends the program if the code says that JetStream is off. */
+void require_jetstream(jsErrCode);
+
 /* A bounded work queue on disk, of the size that the route asks for. */
 void stream_describe(jsStreamConfig *, const struct route *, const char *name, const char **subject);
 

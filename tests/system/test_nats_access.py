@@ -22,6 +22,12 @@ def test_a_file_may_be_saved_and_typed_in_any_usual_way(tmp_path):
     assert run("weir-nats", "-c", path, "--check").stdout == b"queue Up: overflow, stream WEIR_Up, subject weir.Up\n"
 
 
+def test_urls_take_the_usual_forms(tmp_path):
+    path = tmp_path / "nats.conf"
+    path.write_text("[nats]\nurl = hub, NATS://n-1.example:65535/,tls://me:p@ss@[::1]:4222 nats://token@hub\n" + QUEUE)
+    run("weir-nats", "-c", path, "--check")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -41,6 +47,10 @@ def test_a_file_may_be_saved_and_typed_in_any_usual_way(tmp_path):
         (URL + "credentials = absent\n" + QUEUE, ":3: cannot read"),
         (URL + "user = me\n" + QUEUE, "user and password go together"),
         ("[nats]\nurl = http://me:secret@127.0.0.1\n" + QUEUE, ":2: url must be nats://"),
+        *(
+            (f"[nats]\nurl = {url}\n" + QUEUE, ":2: url must be nats://")
+            for url in ('"nats://a"', "nats://a:65536", "nats://a;nats://b", "nats://me:secret", ",")
+        ),
         ("[broker]\ncap = 5\n", ":1: expected [nats] or [queue NAME]"),
     ],
 )
@@ -69,6 +79,13 @@ def refusal(host, url, nats="", status=77):
     said = Bridge(host, url, "export", nats).spawn().exits(status)
     assert "secret" not in said
     return said
+
+
+@needs_nats
+def test_a_server_without_jetstream(new_server, broker):
+    server = new_server().start(jetstream=False)
+    assert "JetStream is off" in refusal(broker, server.url, status=78)
+    assert b"JetStream is off" in run("weir-nats", "-c", broker.folder / "export.conf", "--list-aside", status=78).stderr
 
 
 @needs_nats
