@@ -31,7 +31,6 @@ struct lane {
 	struct bridge *bridge;
 	const struct route *route;
 	_Atomic uint64_t figures[FIGURES];
-	_Atomic bool warned_of_bytes;
 };
 
 /* The threads. Each takes a struct lane. */

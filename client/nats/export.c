@@ -19,7 +19,7 @@
 #include "client/common/status.h"
 #include "client/nats/host.h"
 #include "client/nats/message.h"
-#include "client/nats/stream.h"
+#include "client/nats/quota.h"
 
 enum { WINDOW = 2048, SKIPPED_MAX = 16384 };
 
@@ -32,6 +32,7 @@ enum { WINDOW = 2048, SKIPPED_MAX = 16384 };
 struct exporter {
 	struct lane *lane;
 	struct stream stream;
+	struct quota quota;
 	struct inbox inbox;
 	struct weir_worker *worker;
 	struct trouble trouble;
@@ -87,23 +88,30 @@ recall_all(struct exporter *exporter)
 }
 
 static void
+hold_back(struct exporter *exporter, const char *reason)
+{
+	const struct route *route = exporter->lane->route;
+
+	slow_down(exporter);
+	if (weir_now() - exporter->refused_since >= FULL_PATIENCE)
+		trouble_tell(&exporter->trouble, route->queue, "stream %s takes no jobs (%s); they wait here",
+		    route->stream, reason);
+}
+
+static void
 on_refusal(struct exporter *exporter, uint64_t serial, const natsMsg *answer)
 {
 	json_t *body = json_loadb(natsMsg_GetData(answer), natsMsg_GetDataLength(answer), 0, NULL);
 	const char *reason = "an answer that is not JetStream's";
-	const struct route *route = exporter->lane->route;
 	int code = 0;
 
 	json_unpack(body, "{s:{s?i, s?s}}", "error", "err_code", &code, "description", &reason);
 	settle(exporter, serial, WEIR_JOB_RETURN);
-	slow_down(exporter);
+	hold_back(exporter, reason);
 	if (code == JSStreamStoreFailedErr)
 		exporter->lane->figures[STREAM_FULL]++;
 	else
 		stream_doubt(&exporter->stream); /* its limits may have changed */
-	if (weir_now() - exporter->refused_since >= FULL_PATIENCE)
-		trouble_tell(&exporter->trouble, route->queue, "stream %s refuses jobs (%s); they wait here",
-		    route->stream, reason);
 	json_decref(body);
 }
 
@@ -197,6 +205,7 @@ send_job(struct exporter *exporter, struct weir_job *job, int64_t now)
 	    natsConnection_PublishMsg(exporter->stream.server->connection, message) == NATS_OK) {
 		exporter->parcels[exporter->next++ % WINDOW] = (struct parcel){ job, now };
 		exporter->away++;
+		quota_spend(&exporter->quota, size);
 	} else {
 		weir_job_finish(job, WEIR_JOB_RETURN);
 		slow_down(exporter);
@@ -216,7 +225,8 @@ send_jobs(struct exporter *exporter, int64_t most, int64_t deadline)
 
 	exporter->epoch = exporter->stream.epoch;
 	while ((int64_t)(exporter->next - first) < most && exporter->away < exporter->window &&
-	    exporter->next - exporter->oldest < WINDOW && exporter->nskipped < SKIPPED_MAX) {
+	    exporter->next - exporter->oldest < WINDOW && exporter->nskipped < SKIPPED_MAX &&
+	    !quota_is_spent(&exporter->quota)) {
 		int rc = weir_worker_take(exporter->worker, now == 0 ? deadline : WEIR_NOWAIT, &job);
 
 		if (rc == -EPROTO || rc == -EACCES)
@@ -275,17 +285,35 @@ exporter_open(struct lane *lane)
 }
 
 static bool
+renew_quota(struct exporter *exporter)
+{
+	if (!quota_renew(&exporter->quota, &exporter->stream)) {
+		stream_doubt(&exporter->stream);
+		return false;
+	}
+	if (!quota_is_spent(&exporter->quota))
+		return true;
+	exporter->lane->figures[STREAM_FULL]++;
+	hold_back(exporter, "it is three quarters full");
+	return false;
+}
+
+static bool
 may_send(struct exporter *exporter)
 {
+	uint64_t epoch = exporter->stream.epoch;
+
 	if (exporter->lane->bridge->stop_by != 0 || weir_now() < exporter->resume_at)
 		return false;
 	/* A check of the stream can take seconds, so it waits until no job is in hand. */
 	if (exporter->away > 0)
-		return exporter->stream.epoch != 0;
-	if (stream_ready(&exporter->stream))
-		return true;
-	exporter->resume_at = weir_now() + IDLE_WAIT;
-	return false;
+		return epoch != 0;
+	if (!stream_ready(&exporter->stream)) {
+		exporter->resume_at = weir_now() + IDLE_WAIT;
+		return false;
+	}
+	/* A stream that had to be checked again may have other limits. */
+	return (exporter->stream.epoch == epoch && !quota_is_spent(&exporter->quota)) || renew_quota(exporter);
 }
 
 void *

@@ -10,7 +10,6 @@
 #define DEFAULT_MAX_JOBS 1000000
 #define DEFAULT_ACK_WAIT (30 * WEIR_SEC)
 #define CLUSTER_REPLICAS 3
-#define RECORD_FRAMING 256 /* at most, with the subject */
 #define CHECK_PAUSE (250 * WEIR_MSEC)
 
 /* JetStream's own defaults, 1,000 and 512, would be shared by the whole fleet. */
@@ -28,7 +27,7 @@ stream_describe(jsStreamConfig *config, const struct route *route, const char *n
 	config->Discard = js_DiscardNew;
 	config->Storage = js_FileStorage;
 	config->MaxMsgs = route->max_jobs != 0 ? (int64_t)route->max_jobs : DEFAULT_MAX_JOBS;
-	config->MaxBytes = route->max_bytes != 0 ? (int64_t)route->max_bytes : -1; /* see check_bytes() */
+	config->MaxBytes = route->max_bytes != 0 ? (int64_t)route->max_bytes : -1;
 	config->Replicas = route->replicas != 0 ? (int64_t)route->replicas : CLUSTER_REPLICAS;
 	config->Duplicates = route->duplicate_window;
 }
@@ -163,22 +162,6 @@ check_stream(const struct stream *stream, const jsStreamConfig *config)
 	require_same(stream, "duplicate_window", route->duplicate_window, config->Duplicates, true);
 }
 
-/*
- * nats-server 2.9 leaves a record's framing out when it tests a new message against max_bytes. If that then takes the
- * stream past the limit, the oldest message is discarded, whatever the policy. Only the count is a safe bound.
- */
-static void
-check_bytes(struct stream *stream, const jsStreamConfig *config)
-{
-	if (config->MaxBytes <= 0)
-		return;
-	stream->max_message = MIN(stream->max_message, config->MaxBytes - RECORD_FRAMING);
-	if (!atomic_exchange(&stream->lane->warned_of_bytes, true))
-		say("queue %s: stream %s has max_bytes, at which nats-server 2.9 may discard its oldest job; "
-		    "keep max_jobs low enough to be reached first",
-		    stream->route->queue, stream->route->stream);
-}
-
 static void
 check_consumer(const struct stream *stream, const jsConsumerConfig *config)
 {
@@ -235,7 +218,8 @@ find_stream(struct stream *stream)
 	stream->max_message = natsConnection_GetMaxPayload(stream->server->connection);
 	if (info->Config->MaxMsgSize > 0)
 		stream->max_message = MIN(stream->max_message, info->Config->MaxMsgSize);
-	check_bytes(stream, info->Config);
+	if ((stream->bounds_bytes = info->Config->MaxBytes > 0))
+		stream->max_message = MIN(stream->max_message, info->Config->MaxBytes - RECORD_FRAMING);
 	jsStreamInfo_Destroy(info);
 	return true;
 }
@@ -273,7 +257,7 @@ find_consumer(struct stream *stream)
 void
 stream_init(struct stream *stream, struct lane *lane, bool consumes)
 {
-	*stream = (struct stream){ .lane = lane, .server = lane->bridge->server, .route = lane->route };
+	*stream = (struct stream){ .server = lane->bridge->server, .route = lane->route };
 	stream->consumes = consumes;
 }
 

@@ -6,9 +6,10 @@
 #include "client/nats/log.h"
 #include "client/nats/server.h"
 
+#define RECORD_FRAMING 256 /* what a stored message takes besides its headers and data, at most */
+
 /* What one thread knows of them. */
 struct stream {
-	struct lane *lane;
 	struct server *server;
 	const struct route *route;
 	bool consumes;
@@ -20,6 +21,7 @@ struct stream {
 	int64_t created;     /* when this changes, sequence numbers name other messages */
 	int64_t max_message; /* bytes of headers and payload */
 	int64_t replicas;
+	bool bounds_bytes;
 	bool shared;				  /* it has other subjects besides the queue's */
 	int64_t ack_wait, max_batch, max_expires; /* the consumer's; the last two are 0 for no limit */
 };

@@ -217,6 +217,17 @@ def test_a_full_stream_makes_producers_busy(server, new_broker, far):
     assert payloads_run(far) == names(30)
 
 
+def test_a_bound_in_bytes_is_never_reached(server, broker, far):
+    Bridge(broker, server.url, "export", max_bytes="16k").start()
+    submit(broker, names(400))
+    until(lambda: figure(broker, "stream_full_total"), "the figures")
+    assert 12288 <= server.state()["bytes"] < 13000
+    Bridge(far, server.url, "import").start()
+    start_worker(far)
+    counts(far, done=400)
+    assert payloads_run(far) == names(400)
+
+
 def test_all_resumes_after_nats_was_down(new_server, new_broker, far):
     server, host = new_server(), new_broker().start("[queue q]\ncap = 10\n")
     exporter = Bridge(host, server.url, "export").spawn().says("cannot reach NATS")
@@ -375,7 +386,7 @@ def test_a_suitable_stream_of_the_users_own_is_used(server, far):
     server.api("STREAM.CREATE.JOBS", **{**WORK_QUEUE, "name": "JOBS", "subjects": ["jobs.>"], "max_bytes": 10**6})
     config = {"durable_name": "fleet", "ack_policy": "explicit", "max_batch": 2}
     server.api("CONSUMER.DURABLE.CREATE.JOBS.fleet", stream_name="JOBS", config=config)
-    Bridge(far, server.url, "import", stream="JOBS", subject="jobs.a.b", consumer="fleet").start().says("max_bytes")
+    Bridge(far, server.url, "import", stream="JOBS", subject="jobs.a.b", consumer="fleet").start()
     for name in names(5):
         server.publish(name.encode(), subject="jobs.a.b")
     counts(far, queued=5)

@@ -85,7 +85,9 @@ def refusal(host, url, nats="", status=77):
 def test_a_server_without_jetstream(new_server, broker):
     server = new_server().start(jetstream=False)
     assert "JetStream is off" in refusal(broker, server.url, status=78)
-    assert b"JetStream is off" in run("weir-nats", "-c", broker.folder / "export.conf", "--list-aside", status=78).stderr
+    assert (
+        b"JetStream is off" in run("weir-nats", "-c", broker.folder / "export.conf", "--list-aside", status=78).stderr
+    )
 
 
 @needs_nats

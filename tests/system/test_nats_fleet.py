@@ -12,7 +12,7 @@ from collections import defaultdict
 
 import nats_harness
 from harness import until
-from nats_harness import Bridge, free_ports, freeze, needs_nats, runs, start_worker, submit, thaw
+from nats_harness import Bridge, figure, free_ports, freeze, needs_nats, payloads_run, runs, start_worker, submit, thaw
 
 pytestmark = needs_nats
 new_server = nats_harness.new_server
@@ -20,6 +20,15 @@ new_server = nats_harness.new_server
 STAGE = 12500
 PREFETCH = 500
 IN_HAND = PREFETCH + 256  # the most that a host has: what waits, and what its worker may run at once
+
+
+def start_cluster(new_server):
+    ports = free_ports(6)
+    routes = ", ".join(f"nats://127.0.0.1:{port}" for port in ports[3:])
+    return [
+        new_server(port).start(f"cluster {{ name: fleet, listen: 127.0.0.1:{route}, routes: [{routes}] }}")
+        for port, route in zip(ports[:3], ports[3:])
+    ]
 
 
 class Host:
@@ -35,12 +44,7 @@ class Host:
 
 class Fleet:
     def __init__(self, new_server, new_broker):
-        ports = free_ports(6)
-        routes = ", ".join(f"nats://127.0.0.1:{port}" for port in ports[3:])
-        self.servers = [
-            new_server(port).start(f"cluster {{ name: fleet, listen: 127.0.0.1:{route}, routes: [{routes}] }}")
-            for port, route in zip(ports[:3], ports[3:])
-        ]
+        self.servers = start_cluster(new_server)
         urls = ", ".join(server.url for server in self.servers)
         self.origin = new_broker().start()
         self.exporter = Bridge(self.origin, urls, "export").start()
@@ -164,3 +168,17 @@ def test_no_job_is_lost_and_every_repeat_is_explained(new_server, new_broker):
 
     assert fleet.stage("survivors") == []
     assert fleet.origin.stats()["done"] == 8 * STAGE == 100000
+
+
+def test_a_replicated_stream_makes_producers_busy_short_of_its_limit(new_server, new_broker):
+    server = start_cluster(new_server)[0]
+    origin = new_broker().start("[broker]\ncap = 10\n")
+    Bridge(origin, server.url, "export", max_jobs=100).start()
+    payloads = [f"job{i:02}" for i in range(85)]
+    submit(origin, payloads, timeout=60)
+    until(lambda: figure(origin, "stream_full_total"), "the figures")
+    server.holds(75)
+    origin.weir("submit", "q", "one too many", status=75)
+    host = Host(new_broker(), server.url)
+    until(lambda: host.broker.stats()["done"] == 85, "all the jobs")
+    assert payloads_run(host.broker) == payloads
