@@ -126,6 +126,7 @@ TARGETS = {
         [b"\0".join(b"work -j4 q --needs 1 --needs=2 -0 --keep -- cat -n".split())],
         b"--at --state= --json -b -h",
     ),
+    "escape": Target("escape.c", TO_JSON, [b"\x1b[2J\xc3\xa9\n\0\\"], b"\xc2\x9b \xf0\x9f\x98\x80", "jansson", 64),
     "http": HTTP,
     "http with a token": replace(HTTP, env={"TOKEN": "s3cret"}),
     "listen": Target("listen.c", f"client/http/listener.c {UNITS}", [b"[::1]:8080", b"localhost:0", b"80"]),
