@@ -82,6 +82,10 @@ def durable(key: str, label: str, shape: str) -> Row:
     return Row(key, label, weir(shape, "durable"), redis(shape, mode="durable"), at_least=1)
 
 
+def backlog(metric: str) -> Figure:
+    return Figure(script("backlog.py"), metric)
+
+
 def against_go(procs: int) -> list[Row]:
     def row(probe: str, label: str, at_most: float, metric: str = "time") -> Row:
         ours = built(f"runtime {probe}", WEIR_MAXPROCS=str(procs))
@@ -162,8 +166,13 @@ SECTIONS = [
                 weir("-r1000", "steady", "cpu"),
                 Figure(built("bare -r1000 semaphore steady"), "cpu"),
             ),
-            Row("idle", "idle", weir("-r0 -t2000", "steady", "cpu"), at_most=0.1),
         ],
+    ),
+    Section(
+        "idle",
+        "The same with no jobs, over half a minute",
+        [Row("idle", "idle", weir("-r0 -t30000", "steady", "cpu"), at_most=0.1)],
+        once=True,
     ),
     Section("cap-x10", "A cap of 100,000 against one of 10,000", tenfold("-c10000", "-c100000")),
     Section("queues-x10", "320 queues against 32", tenfold("-q32", "-q320")),
@@ -176,6 +185,17 @@ SECTIONS = [
             durable("64", "64 producers", "-p64"),
             durable("batch", "batches of 128", BATCH),
         ],
+    ),
+    Section(
+        "backlog",
+        "A million delayed jobs",
+        [
+            Row("memory", "brokerd's peak memory", backlog("memory"), at_most=64),
+            Row("start", "start after a stop", backlog("start"), at_most=2000),
+            Row("restart", "start after a kill", backlog("restart"), at_most=2000),
+            Row("cold", "start, nothing cached", backlog("cold"), at_most=2000),
+        ],
+        once=True,
     ),
     Section("go-p1", "The coroutine runtime against Go, with one P", against_go(1)),
     Section("go-p2", "The same with two Ps", against_go(2)),
