@@ -135,13 +135,13 @@ class Bridge:
         self.config.write_text(f"[nats]\nurl = {url}\n{nats}\n[queue q]\nmode = {mode}\n{lines}")
         self.process = None
 
-    def spawn(self):
+    def spawn(self, *args):
         with self.log.open("wb") as log:
-            self.process = self.host.spawn("weir-nats", "-c", self.config, stderr=log)
+            self.process = self.host.spawn("weir-nats", "-c", self.config, *args, stderr=log)
         return self
 
-    def start(self):
-        return self.spawn().says("connected to NATS")
+    def start(self, *args):
+        return self.spawn(*args).says("connected to NATS")
 
     def says(self, text):
         until(lambda: text in self.log.read_text() or self.process.poll() is not None, f"the bridge to say {text!r}")
@@ -188,6 +188,23 @@ def payloads_run(*hosts):
     return sorted(payload for host in hosts for payload, _ in runs(host))
 
 
+def names(n, prefix="job"):
+    return [f"{prefix}{i:05}" for i in range(n)]
+
+
+def counts(host, **wanted):
+    until(lambda: wanted.items() <= host.stats()["queues"].get("q", {}).items(), f"queue q to show {wanted}")
+
+
+def gated_worker(host, *args):
+    """Its jobs note their payloads, and end once the returned file exists."""
+    gate = host.folder / "gate"
+    script = 'echo "$1 $WEIR_JOB_ID" >>runs; until [ -e gate ]; do sleep 0.02; done'
+    host.spawn("weir", "work", "q", *args, "--", "sh", "-c", script, "sh", "{}", cwd=host.folder)
+    until(lambda: any(worker["name"] != "weir-nats" for worker in host.stats()["workers"]), "the worker")
+    return gate
+
+
 @pytest.fixture
 def new_server(tmp_path):
     made = []
@@ -199,3 +216,13 @@ def new_server(tmp_path):
     yield make
     for server in made:
         server.kill()
+
+
+@pytest.fixture
+def server(new_server):
+    return new_server().start()
+
+
+@pytest.fixture
+def far(new_broker):
+    return new_broker().start()

@@ -7,39 +7,25 @@ import time
 import nats_harness
 import pytest
 from harness import run, until
-from nats_harness import Bridge, figure, freeze, needs_nats, payloads_run, runs, start_worker, submit, thaw
+from nats_harness import (
+    Bridge,
+    counts,
+    figure,
+    freeze,
+    gated_worker,
+    names,
+    needs_nats,
+    payloads_run,
+    runs,
+    start_worker,
+    submit,
+    thaw,
+)
 
 pytestmark = needs_nats
-new_server = nats_harness.new_server
+new_server, server, far = nats_harness.new_server, nats_harness.server, nats_harness.far
 
 WORK_QUEUE = {"name": "WEIR_q", "subjects": ["weir.q"], "retention": "workqueue", "discard": "new", "max_msgs": 100}
-
-
-@pytest.fixture
-def server(new_server):
-    return new_server().start()
-
-
-@pytest.fixture
-def far(new_broker):
-    return new_broker().start()
-
-
-def names(n, prefix="job"):
-    return [f"{prefix}{i:05}" for i in range(n)]
-
-
-def counts(host, **wanted):
-    until(lambda: wanted.items() <= host.stats()["queues"].get("q", {}).items(), f"queue q to show {wanted}")
-
-
-def gated_worker(host, *args):
-    """Its jobs note their payloads, and end once the returned file exists."""
-    gate = host.folder / "gate"
-    script = 'echo "$1 $WEIR_JOB_ID" >>runs; until [ -e gate ]; do sleep 0.02; done'
-    host.spawn("weir", "work", "q", *args, "--", "sh", "-c", script, "sh", "{}", cwd=host.folder)
-    until(lambda: any(worker["name"] != "weir-nats" for worker in host.stats()["workers"]), "the worker")
-    return gate
 
 
 def stored(server, sequence, stream="WEIR_q"):
@@ -88,6 +74,18 @@ def test_options_and_bytes_travel(server, broker, far):
     far.weir("work", "q", "--until-empty", "--", "sh", "-c", "cat >got", cwd=far.folder)
     assert (far.folder / "got").read_bytes() == payload
     server.holds(0)
+
+
+def test_the_importing_queue_sets_attempts_unless_the_origin_did(server, broker, new_broker):
+    far = new_broker().start("[queue q]\nattempts = 2\n")
+    Bridge(broker, server.url, "export").start()
+    for options in [], ["--attempts", "5"], ["--attempts", "forever"]:
+        broker.submit("q", "x", *options)
+    server.holds(3)
+    assert [stored(server, n)[1].get("Weir-Attempts") for n in (1, 2, 3)] == [None, "5", "forever"]
+    Bridge(far, server.url, "import").start()
+    counts(far, queued=3)
+    assert {2, 5} < {job["max_attempts"] for job in json.loads(far.weir("list", "--json").stdout)}
 
 
 def test_any_outcome_acknowledges_a_plain_message(server, far):
