@@ -12,7 +12,7 @@
 
 #include "client/nats/intake.h"
 
-enum { PULL_MAX = 2048, BRISK_PACE = 1000 };
+enum { PULL_MAX = 2048, BRISK_PACE = 1000, SUBJECTS_MAX = 1024 };
 
 #define PULL_LIFE (500 * WEIR_MSEC) /* a request was sized to the room of that moment, so it should not last */
 #define PULL_LATE (2 * WEIR_SEC)    /* past its life with no word: the server has lost it */
@@ -70,7 +70,11 @@ pull(struct importer *importer, int64_t now)
 	const struct route *route = importer->lane->route;
 	const struct stream *stream = &importer->stream;
 	int64_t batch = MIN(intake_appetite(&importer->intake), PULL_MAX), life = PULL_LIFE;
-	char subject[320], reply[INBOX_SUBJECT_MAX], request[80];
+	/* The batch is a guess from the latest payloads. This bounds a wrong one, yet lets any single message through.
+	 */
+	int64_t bytes = MAX(
+	    intake_room(&importer->intake), natsConnection_GetMaxPayload(stream->server->connection) + SUBJECTS_MAX);
+	char subject[320], reply[INBOX_SUBJECT_MAX], request[128];
 
 	if (batch <= 0)
 		return;
@@ -78,8 +82,11 @@ pull(struct importer *importer, int64_t now)
 		batch = MIN(batch, stream->max_batch);
 	if (stream->max_expires > 0)
 		life = MIN(life, stream->max_expires);
+	if (stream->max_pull_bytes > 0 && bytes > stream->max_pull_bytes)
+		bytes = 0;
 	snprintf(subject, sizeof(subject), "$JS.API.CONSUMER.MSG.NEXT.%s.%s", route->stream, route->consumer);
-	snprintf(request, sizeof(request), "{\"batch\":%" PRId64 ",\"expires\":%" PRId64 "}", batch, life);
+	snprintf(request, sizeof(request), "{\"batch\":%" PRId64 ",\"max_bytes\":%" PRId64 ",\"expires\":%" PRId64 "}",
+	    batch, bytes, life);
 	importer->pull.serial = importer->serial++;
 	importer->pull.awaited = batch;
 	importer->pull.deadline = now + life + PULL_LATE;
@@ -87,7 +94,7 @@ pull(struct importer *importer, int64_t now)
 	    inbox_subject(&importer->inbox, importer->pull.serial, reply), request);
 }
 
-/* The server ends a request that it has not filled with a status: 408 if it merely ran out of time. */
+/* The server ends a request that it has not filled with a status: no trouble if it ran out of time or bytes. */
 static void
 on_status(struct importer *importer, natsMsg *message)
 {
@@ -98,6 +105,8 @@ on_status(struct importer *importer, natsMsg *message)
 		return;
 	if (natsMsgHeader_Get(message, "Description", &description) != NATS_OK)
 		description = status;
+	if (strstr(description, "Exceeds MaxBytes") != NULL)
+		return;
 	trouble_tell(
 	    &importer->trouble, importer->lane->route->queue, "a pull ended with \"%s\"; trying again", description);
 	doubt_stream(importer);

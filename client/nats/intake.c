@@ -49,6 +49,12 @@ intake_look(struct intake *intake)
 }
 
 int64_t
+intake_room(const struct intake *intake)
+{
+	return MIN(intake->host.memory, PULL_BYTES);
+}
+
+int64_t
 intake_appetite(const struct intake *intake)
 {
 	const struct route *route = intake->lane->route;
@@ -65,7 +71,7 @@ intake_appetite(const struct intake *intake)
 	if (route->mode == MODE_OVERFLOW)
 		prefetch = MIN(prefetch, host->threshold / 2);
 	most = MIN(host->hands + prefetch - host->queued - host->running, host->permits);
-	most = MIN(most, MAX(MIN(host->memory, PULL_BYTES) / intake->largest, 1));
+	most = MIN(most, MAX(intake_room(intake) / intake->largest, 1));
 	return MIN(most, LEDGER_MAX - (int64_t)intake->ledger->count);
 }
 

@@ -25,7 +25,8 @@ struct intake {
 
 void intake_init(struct intake *, struct lane *, struct ledger *, struct stream *);
 void intake_look(struct intake *);
-int64_t intake_appetite(const struct intake *);
+int64_t intake_appetite(const struct intake *); /* in messages */
+int64_t intake_room(const struct intake *);	/* in bytes */
 
 /* Each returns how many messages it moved on, from WAITING and from ADMITTED. */
 size_t intake_admit(struct intake *);

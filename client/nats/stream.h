@@ -22,8 +22,9 @@ struct stream {
 	int64_t max_message; /* bytes of headers and payload */
 	int64_t replicas;
 	bool bounds_bytes;
-	bool shared;				  /* it has other subjects besides the queue's */
-	int64_t ack_wait, max_batch, max_expires; /* the consumer's; the last two are 0 for no limit */
+	bool shared; /* it has other subjects besides the queue's */
+	int64_t ack_wait;
+	int64_t max_batch, max_expires, max_pull_bytes; /* the consumer's limits on a pull; 0 for none */
 };
 
 void stream_init(struct stream *, struct lane *, bool consumes);

@@ -152,6 +152,25 @@ def test_a_host_pulls_only_what_it_can_admit(server, new_broker):
     assert payloads_run(host) == names(20)
 
 
+def test_a_pull_sized_for_small_jobs_brings_few_large_ones(server, new_broker):
+    far = new_broker().start("[broker]\nmemory = 8M\n")
+    bridge = Bridge(far, server.url, "import", prefetch=1000).start()
+    for name in names(300):
+        server.publish(name.encode())
+    counts(far, queued=300)
+    far.weir("pause", "q")
+    until(lambda: server.consumer()["num_waiting"] == 0, "the pull to expire")
+    for _ in range(60):
+        server.publish(bytes(500000))
+    far.weir("resume", "q")
+    until(lambda: far.stats()["accepted"] > 300, "the first large job")
+    until(lambda: figure(far, "unacknowledged") > 300, "the figures")
+    assert server.consumer()["num_pending"] >= 20
+    far.spawn("weir", "work", "q", "-j", "4", "--", "true")
+    server.holds(0)
+    assert far.stats()["done"] == 360 and "pull" not in bridge.stop()
+
+
 def test_slow_jobs_are_not_hoarded_and_a_stop_hands_them_on(server, broker, far):
     gate = gated_worker(broker, "-j", "2")
     bridge = Bridge(broker, server.url, "import").start()
