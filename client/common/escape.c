@@ -1,3 +1,5 @@
+#include <sys/param.h>
+
 #define LIBBSD_NETBSD_VIS /* <bsd/vis.h> warns unless one of its two strnvis() is chosen */
 #include <bsd/vis.h>
 #include <stdbool.h>
@@ -11,7 +13,7 @@ is_text(const char *bytes, size_t len)
 {
 	mbstate_t state = { 0 };
 
-	for (size_t at = 0, n; at<len; at += n> 0 ? n : 1)
+	for (size_t at = 0, n; at < len; at += MAX(n, 1))
 		if ((n = mbrlen(bytes + at, len - at, &state)) > len - at)
 			return false;
 	return true;
