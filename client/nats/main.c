@@ -2,7 +2,9 @@
 #include <err.h>
 #include <errno.h>
 #include <getopt.h>
+#include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/param.h>
@@ -19,6 +21,7 @@
 
 #define TICK (100 * WEIR_MSEC)
 
+enum { SMALL_BLOCK = 20 * sizeof(size_t), KEPT_BYTES = 8 << 20 };
 enum action { RUN = 256, CHECK, LIST_ASIDE, RETRY_ASIDE };
 
 struct arguments {
@@ -118,7 +121,7 @@ publish_figures(struct bridge *bridge, struct lane *lanes, size_t n)
 	char name[128];
 
 	weir_metric_set(bridge->weir, "weir_nats_connected", server_epoch(bridge->server) != 0);
-	for (struct lane *lane = lanes; lane < lanes + n; lane++) {
+	for (struct lane *lane = lanes; n > 0; lane++, n--) {
 		for (int i = 0; i < FIGURES; i++) {
 			snprintf(name, sizeof(name), "weir_nats_%s{queue=\"%s\"}", series[i].name, lane->route->queue);
 			if (series[i].lacking != lane->route->mode)
@@ -190,6 +193,21 @@ serve(struct bridge *bridge, const struct config *config, int64_t grace)
 	free(lanes);
 }
 
+/*
+ * libnats hands each message from thread to thread, and even frees it on one of its own. So a thread that is woken
+ * should not displace its waker, a lock is not worth spinning for, and freed memory is best kept for the next message.
+ */
+static void
+favour_throughput(void)
+{
+	if (sched_getscheduler(0) == SCHED_OTHER)
+		sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
+	mallopt(M_MXFAST, SMALL_BLOCK);
+	mallopt(M_MMAP_THRESHOLD, KEPT_BYTES);
+	mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
+	must(nats_Open(0));
+}
+
 static void
 run_bridge(const struct arguments *arguments, const struct config *config)
 {
@@ -200,6 +218,7 @@ run_bridge(const struct arguments *arguments, const struct config *config)
 	/* Before libnats starts its threads, which inherit the mask. */
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	signal(SIGPIPE, SIG_IGN);
+	favour_throughput();
 	if ((rc = weir_open(&bridge.weir, bridge.broker)) != 0)
 		status_die(rc, "cannot attach to the broker");
 	bridge.server = server_open(config);
