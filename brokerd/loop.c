@@ -191,9 +191,8 @@ loop_run(void)
 	alarm = must(evtimer_new(brokerd.events, on_alarm, NULL));
 	/* Before the segment, so that whoever finds the broker up can also reach it. */
 	control_open(serve);
-	start_segment();
-	if (brokerd.draining)
-		stop_and_rebuild("the last brokerd did not finish its stop", REPAIR_GRACE);
+	if ((objection = start_segment()) != NULL)
+		stop_and_rebuild(objection, REPAIR_GRACE);
 	else if ((objection = start_objection(brokerd.config)) != NULL)
 		stop_and_rebuild(objection, DEFAULT_GRACE);
 	watch_start();

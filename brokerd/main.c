@@ -144,12 +144,13 @@ main(int argc, char **argv)
 	bool upgrading = upgrade_prepare(argv);
 	struct options options = parse_options(argc, argv);
 	char error[INI_ERROR_MAX], store[PATH_MAX];
+	int rc;
 
 	fill_standard_descriptors();
 	if (address_parse(&brokerd.address, options.broker) != 0)
 		die(EX_DATAERR, "%s", error_detail());
-	if (config_read(&brokerd.config, brokerd.config_path, brokerd.cap_option, error) != 0)
-		die(EX_CONFIG, "%s", error);
+	if ((rc = config_read(&brokerd.config, brokerd.config_path, brokerd.cap_option, error)) != 0)
+		die(rc == -ENOMEM ? EX_OSERR : EX_CONFIG, "%s", error);
 	if (options.check) {
 		if (upgrading)
 			check_layout();

@@ -119,6 +119,7 @@ gather(int64_t now)
 
 		if (!job_view(brokerd.segment, index, job))
 			continue;
+		seat_vet(job);
 		if (job->phase != HELD)
 			enforce_cancel(job);
 		else if (judge(&verdicts[n], now))

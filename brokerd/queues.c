@@ -1,7 +1,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sysexits.h>
 
 #include <bsd/string.h>
 
@@ -204,14 +203,7 @@ queues_prepare_store(void)
 			db_expect_syncs();
 }
 
-static _Noreturn void
-no_room_for(const char *name)
-{
-	die(EX_CONFIG, "the queue \"%s\" does not fit beside the %u others; raise max_queues under [broker]", name,
-	    brokerd.segment->geometry.max_queues);
-}
-
-void
+bool
 queues_open(void)
 {
 	/* Each step of `name` is one seek in the index, however many jobs a queue has. */
@@ -221,25 +213,27 @@ queues_open(void)
 	    "WHERE queue IS NOT NULL) "
 	    "SELECT queue FROM name WHERE queue IS NOT NULL UNION SELECT queue FROM admitted UNION SELECT queue FROM paused",
 	    NULL);
-	const char *misfit;
 	struct ledger *ledger;
+	bool all_fit = true;
 
 	memset(ledgers, 0, nledgers * sizeof(*ledgers));
 	nledgers = 0;
 	while (db_step(cursor)) {
-		if ((ledger = ledger_open(db_text(cursor, 0))) == NULL)
-			no_room_for(db_text(cursor, 0));
+		if ((ledger = ledger_open(db_text(cursor, 0))) == NULL) {
+			all_fit = false;
+			continue;
+		}
 		ledger->delayed = store_count(ledger->name, ROW_WAITING) + store_count(ledger->name, ROW_BLOCKED);
 		ledger->dead_letters = store_count(ledger->name, ROW_DEAD);
 		ledger->next_due = store_next_due(ledger->name);
 	}
-	if ((misfit = queues_make_room(brokerd.config)) != NULL)
-		no_room_for(misfit);
+	all_fit &= queues_make_room(brokerd.config) == NULL;
 	queues_configure();
 	for (uint32_t i = 0; i < nledgers; i++)
 		if (ledgers[i].named)
 			broker_set_paused(brokerd.segment, i,
 			    db_number("SELECT 1 FROM paused WHERE queue = ?", WITH(TEXT(ledgers[i].name)), 0) != 0);
+	return all_fit;
 }
 
 static int

@@ -20,8 +20,11 @@ struct ledger {
 	struct tally change; /* by the open transaction */
 };
 
-/* For a new or adopted segment, within a transaction: opens every queue that the store or the configuration names. */
-void queues_open(void);
+/*
+ * For a new or adopted segment, within a transaction: opens every queue that the store or the configuration names.
+ * False if some do not fit.
+ */
+bool queues_open(void);
 /* Opens the queues that a configuration names. Returns the name of one that does not fit, or NULL. */
 const char *queues_make_room(const struct config *);
 void queues_configure(void);	 /* from brokerd.config */

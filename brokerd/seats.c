@@ -1,7 +1,9 @@
+#include <errno.h>
 #include <stdlib.h>
 
 #include <bsd/sys/tree.h>
 
+#include "brokerd/era.h"
 #include "brokerd/seats.h"
 
 struct seat {
@@ -91,6 +93,20 @@ seat_note(uint32_t index, uint64_t id)
 }
 
 void
+seat_vet(struct job_view *job)
+{
+	uint64_t noted;
+
+	if (job->id == job->ticket || (job->id != 0 && TICKET_INDEX(job->id) == job->index))
+		return;
+	noted = seats[job->index].id;
+	if (noted == 0 || job->id != noted) {
+		job->id = noted != 0 ? noted : job->ticket;
+		job->damaged = true;
+	}
+}
+
+void
 seat_vacate(uint32_t index)
 {
 	forget_id(&seats[index]);
@@ -122,8 +138,14 @@ seat_fill(const struct ledger *ledger, struct row *row, uint32_t *index, enum we
 		.payload = row->payload,
 		.len = row->len,
 	};
+	int rc = broker_fill(brokerd.segment, &spec, index, &row->id, refusal);
 
-	return broker_fill(brokerd.segment, &spec, index, &row->id, refusal);
+	/* Only a damaged slot offers an id of an earlier segment, or 0. */
+	if (rc != 0 || spec.id != 0 || !era_is_past(row->id))
+		return rc;
+	broker_discard(brokerd.segment, *index);
+	*refusal = WEIR_REFUSED_CAP;
+	return -EBUSY;
 }
 
 void

@@ -21,6 +21,7 @@ bool seat_find(uint64_t id, struct job_view *);
 /* The same, and makes sure that its outcome will come to brokerd. */
 bool seat_watch(uint64_t id, struct job_view *);
 void seat_note(uint32_t index, uint64_t id); /* for a job whose id is not its ticket */
+void seat_vet(struct job_view *);	     /* an id that brokerd never gave is damage, and the true one is put back */
 void seat_vacate(uint32_t index);
 struct last_words *seat_last_words(const struct job_view *);
 

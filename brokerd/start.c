@@ -132,6 +132,18 @@ cancel_dependents_of_the_lost(void)
 	numbers_free(&needs);
 }
 
+/* The segment was never published, so its era is given back. */
+static _Noreturn void
+refuse_queues(void)
+{
+	broker_remove(brokerd.segment);
+	era_abandon();
+	db_end();
+	die(EX_CONFIG,
+	    "the configuration and the store name more queues than max_queues, which is %u; raise it under [broker]",
+	    brokerd.segment->geometry.max_queues);
+}
+
 void
 start_new_segment(void)
 {
@@ -158,7 +170,8 @@ start_new_segment(void)
 	join();
 	db_begin(UNSYNCED);
 	packs_open();
-	queues_open();
+	if (!queues_open())
+		refuse_queues();
 	queues_count_delayed_as_accepted();
 	load_admitted();
 	cancel_dependents_of_the_lost();
@@ -167,17 +180,21 @@ start_new_segment(void)
 	segment_publish(brokerd.segment);
 }
 
-static void
+static const char *
 adopt_segment(void)
 {
 	struct segment *segment = brokerd.segment;
+	const char *flaw = NULL;
 	struct job_view job;
 
 	join();
-	brokerd.draining = broker_is_stopping(segment) || !era_is_open();
+	if (broker_is_stopping(segment) || !era_is_open())
+		flaw = "the last brokerd did not finish its stop";
 	db_begin(UNSYNCED);
 	packs_adopt();
-	queues_open();
+	if (!queues_open())
+		flaw = "the segment has no room for a queue that the configuration or the store names";
+	brokerd.draining = flaw != NULL;
 	for (uint32_t i = 0, n = slots_used(segment); i < n; i++)
 		if (job_view(segment, i, &job))
 			adopt_slot(&job);
@@ -190,6 +207,7 @@ adopt_segment(void)
 	commit_or_die();
 	queues_show_tallies();
 	STEP("start.adopted");
+	return flaw;
 }
 
 static bool
@@ -238,7 +256,7 @@ remove_unusable(int error)
 		die(exit_status(-errno), "cannot remove %s: %m", path);
 }
 
-void
+const char *
 start_segment(void)
 {
 	bool rebooted;
@@ -262,10 +280,10 @@ start_segment(void)
 		/* One that has come through a boot was on a disk, and may be in any state. */
 		evict_segment(era_owns(brokerd.segment));
 	} else {
-		adopt_segment();
-		return;
+		return adopt_segment();
 	}
 	start_new_segment();
+	return NULL;
 }
 
 const char *

@@ -5,8 +5,8 @@
 
 #include "brokerd/config.h"
 
-/* Both set brokerd.segment, or exit. An adopted one may have to be replaced: see start_objection(). */
-void start_segment(void);
+/* Both set brokerd.segment, or exit. */
+const char *start_segment(void); /* returns why the one that it has adopted must be rebuilt at once, or NULL */
 void start_new_segment(void);
 
 /* Why the segment cannot serve under this configuration and is to be rebuilt, or NULL. */

@@ -231,6 +231,19 @@ def test_an_upgrade_takes_a_new_geometry_and_survives_a_wrong_file(broker):
     assert [start.id for start in Stage(broker).drain()] == ids
 
 
+def test_a_full_table_of_queues_is_outgrown_by_raising_max_queues(new_broker):
+    broker = new_broker().start("[broker]\nmax_queues = 1\n")
+    [id] = broker.submit("q", "x")
+    broker.kill()
+    broker.config.write_text("[broker]\nmax_queues = 1\n[queue more]\n")
+    assert "more queues than max_queues" in brokerd(broker, "-c", broker.config, status=78)
+    broker.start("[broker]\nmax_queues = 2\n[queue more]\n")
+    broker.kill()
+    broker.start("[broker]\nmax_queues = 3\n[queue more]\n[queue most]\n")
+    assert sorted(broker.stats()["queues"]) == ["more", "most", "q"] and show(broker, id)["state"] == "queued"
+    assert "lost" not in broker.log.read_text()
+
+
 def test_upgrades_leave_no_durable_submit_in_doubt(new_broker):
     broker = new_broker().start("[queue q]\ndurable = yes\n")
     enough = broker.folder / "enough"

@@ -1,0 +1,129 @@
+/*
+ * A SQLite VFS that makes a "write" or a "sync" fail, or is a "kill" just before a sync. It appends all that reaches
+ * the store's files to the file $TRACE, with a mark for each answer to a client. From that a test can tell what a disk
+ * might hold if the power failed at any point.
+ */
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include <signal.h>
+#include <stdint.h>
+
+#include <sqlite3.h>
+
+#include "tests/faults/fuse.h"
+
+struct record {
+	char event; /* Write, Truncate, Sync, Delete or Answer */
+	char name[19];
+	uint32_t len; /* of the bytes that follow */
+	int64_t offset;
+};
+
+static sqlite3_vfs *plain_vfs, vfs;
+static const sqlite3_io_methods *plain[2];
+static sqlite3_io_methods methods[2]; /* SQLite has one set for a database and another for its journals */
+static int trace = -1;
+
+static void
+note(char event, const char *path, int64_t offset, const void *bytes, size_t len)
+{
+	struct record record = { .event = event, .len = len, .offset = offset };
+	struct iovec parts[] = { { &record, sizeof(record) }, { (void *)bytes, len } };
+
+	strncpy(record.name, basename(path), sizeof(record.name) - 1);
+	if (trace >= 0 && syscall(SYS_writev, trace, parts, 2) != (long)(sizeof(record) + len))
+		abort();
+}
+
+static const char **
+path_of(sqlite3_file *file)
+{
+	return (const char **)((char *)file + plain_vfs->szOsFile);
+}
+
+static const sqlite3_io_methods *
+below(const sqlite3_file *file)
+{
+	return plain[file->pMethods - methods];
+}
+
+static int
+write_file(sqlite3_file *file, const void *bytes, int len, sqlite3_int64 offset)
+{
+	static const char zeros[4096];
+	static int blanks;
+
+	/* A thousand blank pages give the log its size. The first few stand for all. */
+	blanks = len == sizeof(zeros) && memcmp(bytes, zeros, len) == 0 ? blanks + 1 : 0;
+	if (blanks <= 3 && fuse_blows("write"))
+		return SQLITE_FULL;
+	note('W', *path_of(file), offset, bytes, len);
+	return below(file)->xWrite(file, bytes, len, offset);
+}
+
+static int
+truncate_file(sqlite3_file *file, sqlite3_int64 size)
+{
+	note('T', *path_of(file), size, NULL, 0);
+	return below(file)->xTruncate(file, size);
+}
+
+static int
+sync_file(sqlite3_file *file, int flags)
+{
+	if (fuse_blows("kill"))
+		raise(SIGKILL);
+	if (fuse_blows("sync"))
+		return SQLITE_IOERR_FSYNC;
+	note('S', *path_of(file), 0, NULL, 0);
+	return below(file)->xSync(file, flags);
+}
+
+static int
+open_file(sqlite3_vfs *self, const char *path, sqlite3_file *file, int flags, int *given)
+{
+	int code = plain_vfs->xOpen(plain_vfs, path, file, flags, given), set = !(flags & SQLITE_OPEN_MAIN_DB);
+
+	(void)self;
+	if (code != SQLITE_OK || path == NULL)
+		return code;
+	methods[set] = *(plain[set] = file->pMethods);
+	methods[set].xWrite = write_file;
+	methods[set].xTruncate = truncate_file;
+	methods[set].xSync = sync_file;
+	file->pMethods = &methods[set];
+	*path_of(file) = path;
+	return code;
+}
+
+static int
+delete_file(sqlite3_vfs *self, const char *path, int sync_folder)
+{
+	(void)self;
+	note('D', path, 0, NULL, 0);
+	return plain_vfs->xDelete(plain_vfs, path, sync_folder);
+}
+
+__attribute__((visibility("default"))) ssize_t
+writev(int fd, const struct iovec *iovec, int count)
+{
+	note('A', "", 0, NULL, 0);
+	return syscall(SYS_writev, fd, iovec, count);
+}
+
+__attribute__((constructor)) static void
+begin(void)
+{
+	const char *path = getenv("TRACE");
+
+	unsetenv("LD_PRELOAD");
+	if (path != NULL && (trace = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600)) < 0)
+		abort();
+	vfs = *(plain_vfs = sqlite3_vfs_find(NULL));
+	vfs.zName = "faulty";
+	vfs.szOsFile += sizeof(const char *);
+	vfs.xOpen = open_file;
+	vfs.xDelete = delete_file;
+	sqlite3_vfs_register(&vfs, 1);
+}

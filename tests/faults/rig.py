@@ -1,0 +1,154 @@
+"""A small broker that is quick to start, and a client of its socket that neither waits for it nor repeats itself."""
+
+import ctypes
+import os
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import tempfile
+from collections import namedtuple
+from pathlib import Path
+
+from commands import children_of
+from harness import BUILD, PATIENCE, until
+from jobs import ACTOR
+
+THOROUGH = os.environ.get("WEIR_FAULTS") == "all"
+
+# From lib/control/protocol.h.
+REQUEST, REPLY = struct.Struct("IHHQqI44s"), struct.Struct("IHhq")
+OPTIONS, JOB = struct.Struct("IIIIiIqqq"), struct.Struct("QqqiiiIIIIIII48s")
+SUBMIT, WAIT, RESULT, SHOW, LIST, CANCEL, RETRY, DROP, PAUSE, RESUME = range(1, 11)
+PURGE, DELETE, CAP, RELOAD, RESTART, STOP, CHECK = range(11, 18)
+STATES = [None, "delayed", "queued", "running", "retrying", "done", "dead", "cancelled"]
+PR_SET_CHILD_SUBREAPER = 36
+HOUR = 3600 * 10**9
+
+Reply = namedtuple("Reply", "error value body")
+Job = namedtuple("Job", "id state")
+
+CONFIG = """
+[broker]
+max_cap = 16
+max_queues = 4
+memory = 64k
+[queue durable]
+durable = yes
+[queue served]
+durable = yes
+backoff = 1h
+concurrency = 4
+cap = 8
+[pool actors]
+command = {actor} served /dev/null 2
+"""
+
+
+class Gone(Exception):
+    """brokerd has ended without an answer."""
+
+
+def request(op, queue="", id=0, value=0, flags=0, body=b""):
+    return REQUEST.pack(len(body), 1, op, id, value, flags, queue.encode()) + body
+
+
+def submission(payloads, key=b"", needs=(), delay=0, keep=False):
+    options = OPTIONS.pack(len(payloads), len(needs), len(key), keep, 0, 0, 0, delay, 0)
+    lists = struct.pack(f"={len(needs)}Q{len(payloads)}I", *needs, *map(len, payloads))
+    return options + lists + key + "".join(payloads).encode()
+
+
+class Rig:
+    """All of it is in memory, the store too: what a disk would hold is worked out, not waited for."""
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="weir-faults-", dir="/dev/shm"))
+        self.state, self.log, self.trace = self.folder / "state", self.folder / "log", self.folder / "trace"
+        self.segment, self.socket = self.folder / "weir.shm", self.folder / "weir.sock"
+        self.blown, self.config = self.folder / "blown", self.folder / "conf"
+        self.config.write_text(CONFIG.format(actor=ACTOR))
+        self.env = {**os.environ, "WEIR_BROKER": str(self.folder)}
+        self.daemon = self.connection = None
+
+    def __enter__(self):
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self.strangers = set(children_of(os.getpid()))
+        return self
+
+    def __exit__(self, kind, error, trace):
+        self.kill()
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+        if error is not None and self.log.exists():
+            print(self.log.read_text(errors="replace"))
+        shutil.rmtree(self.folder)
+
+    def start(self, module=None, **steering):
+        """Runs brokerd, with one of this folder's modules preloaded. The first request waits until it is ready."""
+        self.kill()
+        env = {**self.env, **{name: str(value) for name, value in steering.items()}, "BLOWN": str(self.blown)}
+        if module is not None:
+            env["LD_PRELOAD"] = str(BUILD / f"tests/faults/.libs/{module}.so")
+            env["ASAN_OPTIONS"] = env.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+        with self.log.open("ab") as log:
+            self.daemon = subprocess.Popen(["brokerd", "-c", self.config, "--state", self.state], env=env, stderr=log)
+        return self
+
+    def kill(self):
+        """brokerd, and then its workers, which have become this process's children."""
+        if self.connection is not None:
+            self.connection.close()
+            self.connection = None
+        if self.daemon is not None:
+            self.daemon.kill()
+            self.daemon.wait()
+        for orphan in set(children_of(os.getpid())) - self.strangers:
+            os.kill(orphan, signal.SIGKILL)
+            os.waitpid(orphan, 0)
+
+    def dial(self):
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(PATIENCE)
+        until(lambda: connection.connect_ex(str(self.socket)) == 0 or self.daemon.poll() is not None, "brokerd")
+        return connection
+
+    def receive(self, size):
+        data = b""
+        while len(data) < size:
+            if not (more := self.connection.recv(size - len(data))):
+                raise Gone
+            data += more
+        return data
+
+    def ask(self, op, *args, **fields):
+        self.connection = self.connection or self.dial()
+        try:
+            self.connection.sendall(request(op, *args, **fields))
+            size, _, status, value = REPLY.unpack(self.receive(REPLY.size))
+            return Reply(-status, value, self.receive(size))
+        except TimeoutError:
+            raise
+        except OSError:
+            raise Gone from None
+
+    def submit(self, queue, *payloads, **options):
+        """The ids, or None if it is refused."""
+        reply = self.ask(SUBMIT, queue, body=submission(payloads, **options))
+        return None if reply.error else struct.unpack(f"{len(payloads)}Q", reply.body)
+
+    def jobs(self):
+        """By payload."""
+        error, _, page = self.ask(LIST, flags=1)
+        assert error == 0, page
+        found = {}
+        while page:
+            id, _, _, state, *_, needs, key, reason, _, size, _ = JOB.unpack_from(page)
+            page = page[JOB.size + 8 * needs + key + reason :]
+            payload, page = page[:size].decode(errors="replace"), page[size:]
+            found.setdefault(payload, []).append(Job(id, STATES[state]))
+        return found
+
+    def assert_sound(self):
+        faults = self.ask(CHECK)
+        assert faults == (0, 0, b""), faults

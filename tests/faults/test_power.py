@@ -1,0 +1,101 @@
+"""The power fails at every point: what was synced stays, and any part of what was not is dropped."""
+
+import random
+import struct
+from collections import defaultdict, namedtuple
+
+import pytest
+from harness import PATIENCE
+from rig import CHECK, THOROUGH, Gone, Rig
+from story import Story
+
+RECORD = struct.Struct("c19sIq")
+SECTOR = 512
+
+Record = namedtuple("Record", "event name offset data")
+
+
+def read_trace(rig):
+    trace, at, records = rig.trace.read_bytes(), 0, []
+    while at < len(trace):
+        event, name, size, offset = RECORD.unpack_from(trace, at)
+        at += RECORD.size + size
+        records.append(Record(event.decode(), name.rstrip(b"\0").decode(), offset, trace[at - size : at]))
+    return records
+
+
+def apply(content, record):
+    content.extend(bytes(max(record.offset - len(content), 0)))
+    content[record.offset : record.offset + len(record.data) if record.event == "W" else None] = record.data
+
+
+def sectors(record):
+    if record.event != "W":
+        return [record]
+    start, end = record.offset, record.offset + len(record.data)
+    cuts = [start, *range(start - start % SECTOR + SECTOR, end, SECTOR), end]
+    return [record._replace(offset=a, data=record.data[a - start : b - start]) for a, b in zip(cuts, cuts[1:])]
+
+
+class Disk:
+    def __init__(self):
+        self.synced = defaultdict(bytearray)
+        self.cached = defaultdict(list)
+
+    def take(self, record):
+        if record.event in "WT":
+            self.cached[record.name].append(record)
+        elif record.event == "S":
+            for change in self.cached.pop(record.name, ()):
+                apply(self.synced[record.name], change)
+        elif record.event == "D":
+            self.synced.pop(record.name, None)
+            self.cached.pop(record.name, None)
+
+    def leave(self, folder, chance, luck):
+        """Writes the files as they are found afterwards, if each unsynced sector had this chance."""
+        folder.mkdir()
+        for name in sorted({*self.synced, *self.cached}):
+            content = bytearray(self.synced.get(name, b""))
+            for change in self.cached.get(name, ()) if chance else ():
+                for sector in sectors(change):
+                    if luck.random() < chance:
+                        apply(content, sector)
+            (folder / name).write_bytes(content)
+
+
+@pytest.mark.parametrize("seed, chance", list(enumerate([0, 0.9, *([1, *[0.5, 0.99] * 10] if THOROUGH else [])])))
+def test_every_answer_holds_through_a_loss_of_power(seed, chance):
+    with Rig() as rig:
+        story = Story(rig.start("disk", TRACE=rig.trace)).tell()
+        assert rig.daemon.wait(PATIENCE) == 0 and story.errors == []
+        records = read_trace(rig)
+    assert [record.event for record in records].count("A") == len(story.moments) - 1
+    disk, answers, luck = Disk(), 0, random.Random(seed)
+    for i, record in enumerate(records):
+        # The worst points are just after an answer, and just before a sync.
+        answers += record.event == "A"
+        if record.event in "AS":
+            print(f"at record {i}, {record.event}, after {answers} answers")
+            with Rig() as rig:
+                disk.leave(rig.state, chance, luck)
+                story.verify(rig.start(), story.moments[answers])
+        disk.take(record)
+
+
+def test_a_key_vouches_for_a_job_that_the_last_brokerd_never_synced():
+    with Rig() as rig:
+        rig.start("disk", TRACE=rig.trace).ask(CHECK)
+        syncs = [record.event for record in read_trace(rig)].count("S")
+    with Rig() as rig:
+        rig.start("disk", TRACE=rig.trace, FAULT=f"kill {syncs + 1} {syncs + 1}").ask(CHECK)
+        with pytest.raises(Gone):
+            rig.submit("durable", "in doubt", key=b"k")
+        [id] = rig.start("disk", TRACE=rig.trace).submit("durable", "repeated", key=b"k")
+        rig.kill()
+        disk = Disk()
+        for record in read_trace(rig):
+            disk.take(record)
+    with Rig() as rebooted:
+        disk.leave(rebooted.state, 0, None)
+        assert rebooted.start().jobs() == {"in doubt": [(id, "queued")]}
