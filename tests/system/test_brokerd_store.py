@@ -1,5 +1,6 @@
 """What survives a stop, a kill and the loss of the segment, and what happens when the disk or the store fails."""
 
+import shutil
 import sqlite3
 import subprocess
 import time
@@ -240,13 +241,27 @@ def test_a_damaged_or_newer_store_is_reported_and_left_untouched(broker, harm, s
     assert not broker.segment.exists()
 
 
-def test_check_names_damage_to_a_store_in_use(broker):
+def test_check_names_damage_to_a_store_in_use_and_a_backup_is_the_way_back(broker):
     submit_lines(broker, range(3000), "--delay", "1h", "q")
-    restart(broker, "stop")
+    broker.stop()
+    backup = shutil.copytree(broker.state, broker.folder / "backup")
+    identity = broker.start().stats()["identity"]
     overwrite(broker.state / "store.db", 20 * 4096)
     done = broker.weir("check", status=1)
     assert b"is damaged" in done.stdout + done.stderr
-    broker.submit("plain", "x")
+    damaged = (broker.state / "store.db").read_bytes()
+    ids = broker.submit("plain", "x")
+    assert [start.id for start in Stage(broker, "plain").drain()] == ids
+    assert b"is damaged" in broker.weir("stop", status=74).stderr
+    broker.daemon.wait(PATIENCE)
+    assert (broker.state / "store.db").read_bytes() == damaged
+    broker.state.rename(broker.folder / "aside")
+    broker.segment.unlink()
+    backup.rename(broker.state)
+    alter_store(broker, "DELETE FROM setting WHERE name = 'identity'")
+    stats = broker.start().stats()
+    assert stats["delayed"] == 3000 and stats["identity"] != identity
+    broker.weir("check")
 
 
 def test_disk_use_follows_live_data(new_broker):
