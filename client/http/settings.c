@@ -202,10 +202,10 @@ char *
 settings_read_file(const char *option, const char *path)
 {
 	FILE *file = fopen(path, "re");
-	char *text = malloc(FILE_MAX + 1);
+	char *text;
 	size_t len;
 
-	if (file == NULL || text == NULL)
+	if (file == NULL || (text = malloc(FILE_MAX + 1)) == NULL)
 		err(EX_CONFIG, "%s %s", option, path);
 	len = fread(text, 1, FILE_MAX + 1, file);
 	if (ferror(file))

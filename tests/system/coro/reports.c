@@ -49,6 +49,8 @@ leap(void)
 {
 	volatile char frame[500 * 1024];
 
+	/* Or clang keeps only the byte that is used. */
+	__asm__ volatile("" : : "r"(frame) : "memory");
 	frame[0] = 1;
 	TRUE(frame[0] == 0);
 }
