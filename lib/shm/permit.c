@@ -83,7 +83,7 @@ advance(struct segment *seg, struct cursor *c, uint32_t cap, uint32_t *budget)
 		--*budget;
 		/* At a worker's heels, each permit would be fought over as it is freed. */
 		if (unlikely(++passed == DEEP_BACKLOG) && raced)
-			give_way(WORKERS_START);
+			stand_back(WORKERS_START);
 		if (word >= words)
 			word = 0;
 		c->word = word;

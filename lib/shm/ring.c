@@ -68,7 +68,7 @@ ring_push(struct segment *seg, const struct lane *lane, uint64_t ticket)
 			/* Compaction may have rewritten the last lap's cell. To pass it would leave a hole. */
 			if (laps_ahead(cell, tail) == 0)
 				continue;
-			give_way(HEAD_START);
+			stand_back(HEAD_START);
 		}
 		hint = atomic_load(laps_ahead(cell, tail) == 1 ? &ring->tail : &ring->head);
 		tail = MAX(after(seg, tail), hint);
@@ -158,7 +158,7 @@ ring_take(struct segment *seg, const struct lane *lane, enum phase phase, struct
 		if (likely(taken = laps_ahead(cell, head) == 1 && is_live(seg, lane, cell, grip))) {
 			if (unlikely(!claim(seg, phase, grip))) {
 				/* A rival has it, or only a flag has changed: look again. */
-				give_way(HEAD_START);
+				stand_back(HEAD_START);
 				head = atomic_load(&lane->ring->head);
 				continue;
 			}

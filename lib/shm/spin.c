@@ -50,7 +50,7 @@ relax_until(int64_t deadline)
 
 /* Whoever else wants this core may well be on the other side of the ring, and no rival of the winner. */
 USES_THREAD_LOCALS void
-give_way(int64_t ns)
+stand_back(int64_t ns)
 {
 	int64_t until = clock_now() + ns;
 

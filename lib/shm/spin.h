@@ -22,7 +22,7 @@ struct spinner {
 bool spin_until(struct spinner *, int64_t gap, bool (*ready)(void *), void *arg);
 
 /* After losing a race: lets the winner have a run, since taking turns at a cache line is slower for both. */
-void give_way(int64_t ns);
+void stand_back(int64_t ns);
 
 static inline void
 cpu_relax(void)
