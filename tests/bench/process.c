@@ -13,6 +13,7 @@
 #include <time.h>
 
 #include "tests/bench/process.h"
+#include "tests/bench/shape.h"
 
 #define TIMEOUT_SECONDS 30
 
@@ -78,7 +79,7 @@ begin_run(void)
 	sigaction(SIGALRM, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
 	sigaction(SIGINT, &action, NULL);
-	alarm(TIMEOUT_SECONDS);
+	alarm(TIMEOUT_SECONDS + shape.milliseconds / 1000);
 }
 
 pid_t

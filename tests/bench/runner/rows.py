@@ -119,6 +119,10 @@ def http(seconds: int, metric: str = "rate") -> Figure:
     return Figure(script(f"http_load.py {seconds}", "wrk"), metric)
 
 
+def nats(peer: str, metric: str = "rate", seconds: int = 3) -> Figure:
+    return Figure(built(f"nats -t{seconds}000 {peer} tput", "nats-server"), metric)
+
+
 ONE, BATCH, LARGE = "-p1 -w1", "-b128", "-s65536"
 
 SECTIONS = [
@@ -225,6 +229,29 @@ SECTIONS = [
         [
             Row("requests", "requests", http(60, "minute"), at_least=1_000_000),
             Row("memory", "weir-http's peak memory", http(60, "memory"), at_most=64),
+        ],
+        once=True,
+    ),
+    Section(
+        "nats",
+        "From one broker to another, through one nats-server",
+        [
+            Row("libnats", "libnats", nats("weir-nats"), nats("libnats"), at_least=0.7),
+            Row("cpu", "both bridges' CPU time a job", nats("weir-nats", "bridge-cpu")),
+        ],
+    ),
+    Section(
+        "nats-long",
+        "The same for longer, and through a cluster",
+        [
+            Row(
+                "memory",
+                "both bridges' memory, 20 s against 2",
+                nats("weir-nats", "memory", 20),
+                nats("weir-nats", "memory", 2),
+                at_most=1.5,
+            ),
+            Row("cluster", "three replicas", nats("weir-nats-cluster")),
         ],
         once=True,
     ),
