@@ -1,4 +1,6 @@
 /* link.c - keeping a worker attached to its broker, and passing on what brokerd asks of it. */
+#include <sys/mman.h>
+
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,6 +13,7 @@
 #include "lib/shm/detail.h"
 #include "worker/worker.h"
 
+#define QUEUES_SIZE (MAX_QUEUES * sizeof(uint64_t))
 #define WATCH_EVERY WEIR_SEC
 #define REATTACH_MIN (5 * WEIR_MSEC)
 #define REATTACH_MAX (100 * WEIR_MSEC)
@@ -60,6 +63,14 @@ is_gone(const struct link *link)
 	return atomic_load(&link->seg->header->gate) == 0;
 }
 
+static void
+link_free(struct link *link)
+{
+	segment_detach(link->seg);
+	munmap((void *)link->queues, QUEUES_SIZE);
+	free(link);
+}
+
 int
 link_open(struct weir_worker *worker)
 {
@@ -68,14 +79,19 @@ link_open(struct weir_worker *worker)
 
 	if (link == NULL)
 		return -ENOMEM;
+	/* Mapped, so that a retired link can give the memory back and still be read. */
+	link->queues = mmap(NULL, QUEUES_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (link->queues == MAP_FAILED) {
+		free(link);
+		return -ENOMEM;
+	}
 	if ((rc = segment_attach(&link->seg, &worker->address)) == 0) {
 		segment_close_fd(link->seg);
 		rc = is_gone(link) ? fail_with(-ENOTCONN, "the broker has stopped") :
 				     registry_join(link->seg, &worker->member);
 	}
 	if (rc != 0) {
-		segment_detach(link->seg);
-		free(link);
+		link_free(link);
 		return rc;
 	}
 	link->worker = worker;
@@ -95,8 +111,7 @@ link_close_all(struct weir_worker *worker)
 		older = link->older;
 		waitlist_destroy(&link->takers);
 		registry_leave(link->seg);
-		segment_detach(link->seg);
-		free(link);
+		link_free(link);
 	}
 }
 
@@ -110,8 +125,10 @@ forget_old_links(struct weir_worker *worker)
 			continue;
 		for (uint32_t i = 0, n = atomic_load(&worker->seats_used); i < n; i++)
 			in_use |= atomic_load(&worker->seats[i].link) == link;
-		if ((link->forgotten = !in_use))
+		if ((link->forgotten = !in_use)) {
 			segment_forget(link->seg);
+			madvise((void *)link->queues, QUEUES_SIZE, MADV_DONTNEED);
+		}
 	}
 }
 

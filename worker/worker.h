@@ -22,7 +22,7 @@ struct link {
 	struct weir_worker *worker;
 	struct link *older;
 	bool forgotten;
-	_Atomic uint64_t queues[MAX_QUEUES]; /* by service: a packed queue_ref, or 0 if it could not be opened */
+	_Atomic uint64_t *queues; /* by service: a packed queue_ref, or 0 if it could not be opened */
 	struct waitlist takers;
 };
 
