@@ -15,6 +15,7 @@ struct persona {
 
 /* producers.c */
 void play_submitter(const struct persona *);  /* submits through the segment alone */
+void play_coroutines(const struct persona *); /* the same, from coroutines */
 void play_petitioner(const struct persona *); /* and through brokerd */
 void play_operator(const struct persona *);   /* cancels, pauses, deletes and changes the cap */
 

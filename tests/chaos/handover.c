@@ -4,6 +4,7 @@
  * The broker has its default size and is full. The clock starts just before kill(), so the kernel's work of ending the
  * process counts. Both workers run their handlers in coroutines, and the heir is asleep.
  */
+#include <fcntl.h>
 #include <semaphore.h>
 #include <signal.h>
 
@@ -47,6 +48,17 @@ start_worker(void)
 	_exit(weir_worker_run(worker));
 }
 
+/* It logs every death. */
+static void
+start_broker_quietly(void)
+{
+	int ours = dup(STDERR_FILENO), log = open("brokerd.log", O_WRONLY | O_CREAT, 0600);
+
+	CHECK(ours != -1 && dup2(log, STDERR_FILENO) != -1);
+	broker_start();
+	dup2(ours, STDERR_FILENO);
+}
+
 static int
 compare(const void *a, const void *b)
 {
@@ -74,7 +86,7 @@ main(void)
 	sem_init(&news->ready, 1, 0);
 	sem_init(&news->started, 1, 0);
 	broker_configure(false);
-	broker_start();
+	start_broker_quietly();
 	queues = open_queues();
 	for (int i = 0; i < DEFAULT_CAP; i++)
 		CHECK_WEIR(weir_submit(queues[i > 0], "job", 3, &forever, NULL));

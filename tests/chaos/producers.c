@@ -10,6 +10,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include <weir/coro.h>
+
 #include "tests/chaos/actors.h"
 
 struct producer {
@@ -387,19 +389,15 @@ must_retry(const char *call, int rc)
 	return true;
 }
 
-static void
-play(const struct persona *role, void (*work)(struct producer *))
+/* They share one handle. */
+static struct producer *
+open_producers(const struct persona *role, void (*work)(struct producer *))
 {
 	static struct producer producers[MAX_THREADS];
-	struct weir_queue *queues[LINES];
-	pthread_t threads[MAX_THREADS];
 	struct weir *weir;
 
 	while (must_retry("weir_open", weir_open(&weir, NULL)))
 		continue;
-	for (int line = 0; line < LINES; line++)
-		while (must_retry("weir_queue", weir_queue(weir, line_names[line], &queues[line])))
-			continue;
 	for (unsigned i = 0; i < role->threads; i++) {
 		struct producer *p = &producers[i];
 
@@ -409,14 +407,56 @@ play(const struct persona *role, void (*work)(struct producer *))
 		p->weir = weir;
 		p->random = role->seed + i;
 		for (int line = 0; line < LINES; line++)
-			p->queues[line] = queues[line];
-		if (i > 0 && pthread_create(&threads[i], NULL, produce, p) != 0)
-			abort();
+			while (must_retry("weir_queue", weir_queue(weir, line_names[line], &p->queues[line])))
+				continue;
 	}
+	return producers;
+}
+
+static void
+play(const struct persona *role, void (*work)(struct producer *))
+{
+	struct producer *producers = open_producers(role, work);
+	pthread_t threads[MAX_THREADS];
+
+	for (unsigned i = 1; i < role->threads; i++)
+		if (pthread_create(&threads[i], NULL, produce, &producers[i]) != 0)
+			abort();
 	produce(&producers[0]);
 	for (unsigned i = 1; i < role->threads; i++)
 		pthread_join(threads[i], NULL);
-	weir_close(weir);
+	weir_close(producers->weir);
+}
+
+static struct weir_wg *producing;
+
+static void
+produce_in_coroutine(void *producer)
+{
+	produce(producer);
+	weir_wg_done(producing);
+}
+
+static int
+start_coroutines(void *arg)
+{
+	struct producer *producers = arg;
+
+	if (weir_wg_open(&producing) != 0)
+		abort();
+	weir_wg_add(producing, producers->role->threads);
+	for (unsigned i = 0; i < producers->role->threads; i++)
+		if (weir_go(produce_in_coroutine, &producers[i], NULL) != 0)
+			abort();
+	weir_wg_wait(producing, WEIR_NEVER);
+	weir_close(producers->weir);
+	_exit(0);
+}
+
+void
+play_coroutines(const struct persona *role)
+{
+	weir_main(start_coroutines, open_producers(role, submit_directly), NULL);
 }
 
 void

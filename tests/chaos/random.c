@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <err.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +21,9 @@
 
 enum { FAULTS_PER_ROUND = 250, PROGRESS_EVERY = 10000 };
 /* What is no leak: caches and stacks that fill late, and connections that happen to be open. */
-enum { MEMORY_SLACK_KIB = 1024, DESCRIPTOR_SLACK = 4 };
+enum { MEMORY_SLACK_KIB = 1024, DESCRIPTOR_SLACK = 8 };
+/* A handle keeps a stub of each segment that it has outlived, since another thread may still be looking at it. */
+enum { KIB_PER_STOP = 1 };
 
 struct footprint {
 	long kib, descriptors;
@@ -43,6 +46,9 @@ strike(bool spares_brokerd)
 	if (!spares_brokerd && stage_random(100) == 0 && BROKERD_ACTOR->pid != 0 && !stage_is_stopping()) {
 		stage_stop_broker(stage_random(4) == 0);
 		stops++;
+	} else if (stage_random(100) == 0 && BROKERD_ACTOR->pid != 0) {
+		/* A reload, and an upgrade in place, which excuse nothing. */
+		kill(BROKERD_ACTOR->pid, spares_brokerd || stage_random(2) == 0 ? SIGHUP : SIGUSR2);
 	} else if (actor->pid != 0 && !spared && stage_random(4) < (actor->frozen ? 1 : 3)) {
 		actor_kill(actor, stage_random(4) == 0 ? after_a_while() : 0);
 		kills[actor->role.part]++;
@@ -103,7 +109,7 @@ follow_footprints(uint64_t wanted)
 {
 	static struct {
 		struct footprint footprint;
-		uint64_t faults;
+		uint64_t faults, stops;
 	} first[MAX_ACTORS];
 
 	for (unsigned i = 0; i < cast_size; i++) {
@@ -116,10 +122,12 @@ follow_footprints(uint64_t wanted)
 		if (first[i].faults == 0) {
 			first[i].footprint = is;
 			first[i].faults = faults;
+			first[i].stops = stops;
 		} else if (faults >= wanted) {
 			printf("one %s, over %" PRIu64 " faults: from %ld to %ld KiB, from %ld to %ld descriptors\n",
 			    name, faults - first[i].faults, was.kib, is.kib, was.descriptors, is.descriptors);
-			if (is.kib > was.kib + MEMORY_SLACK_KIB || is.descriptors > was.descriptors + DESCRIPTOR_SLACK)
+			if (is.kib > was.kib + MEMORY_SLACK_KIB + (long)(stops - first[i].stops) * KIB_PER_STOP ||
+			    is.descriptors > was.descriptors + DESCRIPTOR_SLACK)
 				violation("leaked: the %s has grown", name);
 		}
 	}

@@ -23,7 +23,7 @@ enum { LOG_TAIL = 1500, LOOK_USEC = 100 };
 
 struct actor cast[] = {
 	{ .role = { NULL, BROKERD, 0 } },
-	{ .role = { play_submitter, PRODUCER, 1 } },
+	{ .role = { play_coroutines, PRODUCER, 2 } },
 	{ .role = { play_submitter, PRODUCER, 2 } },
 	{ .role = { play_petitioner, PRODUCER, 1 } },
 	{ .role = { play_petitioner, PRODUCER, 1 }, .elder = true },
@@ -117,16 +117,18 @@ static void
 start(struct actor *actor)
 {
 	static uint32_t lives;
-	sigset_t ending, before;
+	sigset_t held, before;
 
 	actor->role.actor = actor - cast;
 	actor->role.life = ++lives;
 	actor->role.seed = random_next(&dice);
 	/* These wait until the child is ready for them. */
-	sigemptyset(&ending);
-	sigaddset(&ending, SIGTERM);
-	sigaddset(&ending, SIGINT);
-	sigprocmask(SIG_BLOCK, &ending, &before);
+	sigemptyset(&held);
+	sigaddset(&held, SIGTERM);
+	sigaddset(&held, SIGINT);
+	sigaddset(&held, SIGHUP);
+	sigaddset(&held, SIGUSR2);
+	sigprocmask(SIG_BLOCK, &held, &before);
 	if ((actor->pid = fork()) == -1)
 		err(2, "fork");
 	if (actor->pid == 0) {
