@@ -32,9 +32,24 @@ def test_every_public_call_has_a_page_and_every_page_a_call():
     assert {topic[:-2] for topic in TOPICS if topic.endswith(".3")} - {"weir"} == public_calls()
 
 
+def test_every_program_has_a_page():
+    programs = [path.name for path in BUILD.glob("bin/*") if path.is_file() and os.access(path, os.X_OK)]
+    assert "brokerd" in programs
+    assert [name for name in programs if not {f"{name}.1", f"{name}.8"} & TOPICS] == []
+
+
 def test_every_page_is_distributed():
     listed = set(re.findall(r"\bman/(\S+\.[1-8])\b", (SOURCE / "Makefile.in").read_text()))
     assert set(PAGES) == listed
+
+
+def test_cross_references_resolve():
+    ours = r"(weir[\w.-]*|brokerd)"
+    cited = {(page, *ref) for page, text in PAGES.items() for ref in re.findall(rf"\bXr {ours} (\d)", text)}
+    for path in [SOURCE / "README.md", *SOURCE.glob("include/weir/*.h"), *SOURCE.glob("packaging/*.conf")]:
+        cited |= {(path.name, *ref) for ref in re.findall(rf"\b{ours}\(([1-8])\)", path.read_text())}
+    assert len(cited) > len(PAGES)
+    assert [ref for ref in sorted(cited) if f"{ref[1]}.{ref[2]}" not in TOPICS] == []
 
 
 def test_synopses_agree_with_the_headers(tmp_path):

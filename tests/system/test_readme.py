@@ -71,3 +71,8 @@ def test_bootstrap_has_the_verbs_named():
     usage = run("sh", SOURCE / "bootstrap", status=64).stderr.decode()
     named = set(re.findall(r"\./bootstrap \w+", README))
     assert {"./bootstrap demo", "./bootstrap check"} <= named <= set(re.findall(r"\./bootstrap \w+", usage))
+
+
+def test_links_lead_to_files():
+    targets = re.findall(r"\]\((?!https?:)([^)]+)\)", README)
+    assert targets and [target for target in targets if not (SOURCE / target).is_file()] == []
