@@ -25,7 +25,7 @@ async def later(job):
 
 @worker.handler("gate")
 def gate(job):
-    print(os.getpid(), flush=True)
+    os.write(1, b"%d\\n" % os.getpid())  # in one piece, as processes share the pipe
     return os.read(0, 1) + b"%d" % job.attempt
 
 def throw(error):
