@@ -14,7 +14,16 @@ enum way { PLAIN, BATCH, RESERVED, KEYED, CALLED, WAYS };
 enum { PRODUCERS = 2 * WAYS, TAKERS = 3, JOBS_EACH = 200, JOBS = PRODUCERS * JOBS_EACH, RESTARTS = 2 };
 
 static struct weir_worker *worker;
-static atomic_int next_producer, runs[JOBS], errors;
+static atomic_int next_producer, outcomes[JOBS], errors;
+
+static void
+expect_zero(int rc, const char *what, int job)
+{
+	if (rc == 0)
+		return;
+	fprintf(stderr, "job %d: %s gave %d\n", job, what, rc);
+	errors++;
+}
 
 static int
 submit(enum way way, int job)
@@ -22,7 +31,9 @@ submit(enum way way, int job)
 	struct weir_reservation *reservation;
 	struct weir_result *result;
 	char key[16];
+	const void *data;
 	void *place;
+	size_t len;
 	int rc;
 
 	switch (way) {
@@ -39,7 +50,8 @@ submit(enum way way, int job)
 	case CALLED:
 		if ((rc = weir_call(queue, &job, sizeof(job), PATIENT, soon(), &result)) != 0)
 			return rc;
-		errors += memcmp(weir_result_data(result, &(size_t){ 0 }), &job, sizeof(job)) != 0;
+		data = weir_result_data(result, &len);
+		expect_zero(len != sizeof(job) || memcmp(data, &job, len) != 0, "comparing its result", job);
 		weir_result_close(result);
 		return 0;
 	default:
@@ -56,10 +68,7 @@ produce(void *arg)
 		/* Each of these says that the job was not accepted. */
 		while ((rc = submit(producer % WAYS, job)) == -EBUSY || rc == -ESHUTDOWN || rc == -ENOTCONN)
 			nanosleep(&(struct timespec){ .tv_nsec = WEIR_MSEC }, NULL);
-		if (rc != 0) {
-			fprintf(stderr, "job %d: %s: %s\n", job, weir_strerror(rc), weir_error_detail());
-			errors++;
-		}
+		expect_zero(rc, "its submit", job);
 	}
 	return arg;
 }
@@ -69,13 +78,17 @@ take(void *arg)
 {
 	static atomic_int taken;
 	struct weir_job *job;
-	int number;
+	int number, replied, rc;
 
 	while (weir_worker_take(worker, WEIR_NEVER, &job) == 0) {
 		memcpy(&number, weir_job_payload(job, &(size_t){ 0 }), sizeof(number));
-		runs[number]++;
-		errors += weir_job_reply(job, &number, sizeof(number)) != 0;
-		errors += weir_job_finish(job, 0) != 0;
+		replied = weir_job_reply(job, &number, sizeof(number));
+		/* The stops give no grace, so they may save a job that is in hand. It then runs again. */
+		if ((rc = weir_job_finish(job, 0)) == -ESHUTDOWN)
+			continue;
+		expect_zero(replied, "its reply", number);
+		expect_zero(rc, "its finish", number);
+		outcomes[number]++;
 		if (++taken % (JOBS / (RESTARTS + 2)) == 0)
 			tell(0);
 	}
@@ -83,7 +96,7 @@ take(void *arg)
 }
 
 static void
-every_job_runs_once(void **state)
+every_job_is_finished_once(void **state)
 {
 	pthread_t producers[PRODUCERS], takers[TAKERS];
 
@@ -108,14 +121,14 @@ every_job_runs_once(void **state)
 	weir_worker_close(worker);
 	assert_int_equal(errors, 0);
 	for (int job = 0; job < JOBS; job++)
-		assert_int_equal(runs[job], 1);
+		assert_int_equal(outcomes[job], 1);
 }
 
 int
 main(void)
 {
 	const struct CMUnitTest cases[] = {
-		CASE(every_job_runs_once, "[broker]\ncap = 8\nmax_cap = 8\nmax_queues = 1\nmemory = 64k\n"),
+		CASE(every_job_is_finished_once, "[broker]\ncap = 8\nmax_cap = 8\nmax_queues = 1\nmemory = 64k\n"),
 	};
 
 	return cmocka_run_group_tests(cases, NULL, NULL);
