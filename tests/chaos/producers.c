@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include <weir/coro.h>
@@ -401,6 +402,8 @@ open_producers(const struct persona *role, void (*work)(struct producer *))
 	for (unsigned i = 0; i < role->threads; i++) {
 		struct producer *p = &producers[i];
 
+		/* Touched now, or the rare large payloads would look like a leak. */
+		memset(p->payloads, 0, sizeof(p->payloads));
 		p->role = role;
 		p->thread = i;
 		p->work = work;
