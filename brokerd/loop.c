@@ -205,6 +205,8 @@ loop_run(void)
 		if (upgrade_wanted && !brokerd.draining) {
 			upgrade_wanted = false;
 			upgrade();
+			mask_signals(SIG_UNBLOCK);
+			continue;
 		}
 		wait_for_events(alarm, next);
 	}

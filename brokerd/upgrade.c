@@ -77,6 +77,11 @@ upgrade(void)
 	host_notify("RELOADING=1");
 	loop_block_signals();
 	event_base_loop(brokerd.events, EVLOOP_NONBLOCK); /* for the signals that came before */
+	/* The next program would not know of a stop that one of them has begun, and would carry on. */
+	if (brokerd.draining) {
+		unsetenv(UPGRADE_VARIABLE);
+		return;
+	}
 	control_drain();
 	submits_work();
 	while (chores_work(clock_now()) != WEIR_NEVER)

@@ -47,8 +47,8 @@ strike(bool spares_brokerd)
 		stage_stop_broker(stage_random(4) == 0);
 		stops++;
 	} else if (stage_random(100) == 0 && BROKERD_ACTOR->pid != 0) {
-		/* A reload, which excuses nothing. */
-		kill(BROKERD_ACTOR->pid, SIGHUP);
+		/* A reload, and an upgrade in place, which excuse nothing. */
+		kill(BROKERD_ACTOR->pid, spares_brokerd || stage_random(2) == 0 ? SIGHUP : SIGUSR2);
 	} else if (actor->pid != 0 && !spared && stage_random(4) < (actor->frozen ? 1 : 3)) {
 		actor_kill(actor, stage_random(4) == 0 ? after_a_while() : 0);
 		kills[actor->role.part]++;
