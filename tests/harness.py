@@ -57,12 +57,13 @@ class Broker:
         return child
 
     def start(self, config=None, *args):
-        """Starts brokerd, with the last configuration if none is given, and returns once it is up."""
+        """Starts brokerd, with the last configuration if none is given, and returns once it is ready."""
         if config is not None or not self.config.exists():
             self.config.write_text(config or "")
         with self.log.open("ab") as log:
+            earlier = log.tell()
             self.daemon = self.spawn("brokerd", "-c", self.config, "--state", self.state, *args, stderr=log)
-        until(lambda: self.daemon.poll() is not None or self.weir("health", status=None).returncode == 0, "brokerd")
+        until(lambda: self.daemon.poll() is not None or b" is ready: " in self.log.read_bytes()[earlier:], "brokerd")
         assert self.daemon.poll() is None, self.log.read_text()
         return self
 

@@ -159,17 +159,22 @@ SCENARIO(waits_for_input)
 	EQUAL(read(STDIN_FILENO, &byte, 1), 0);
 }
 
+enum { SPINNERS = 3 }; /* more than there are Ps, so the last starts only by a preemption */
+static atomic_int spinners_started;
+
 static void
 labelled_spin(void *flag)
 {
 	weir_coro_label(&job);
+	spinners_started++;
 	spin_until(flag);
 }
 
 static void
 block_and_set(void *flag)
 {
-	usleep(60000);
+	while (spinners_started < SPINNERS)
+		usleep(20000);
 	*(atomic_bool *)flag = true;
 }
 
@@ -177,7 +182,7 @@ SCENARIO(leaves_a_trace)
 {
 	atomic_bool stop = false;
 
-	for (int i = 0; i < 3; i++)
+	for (int i = 0; i < SPINNERS; i++)
 		spawn_with(labelled_spin, &stop, (struct weir_go_opts){ .name = "\"spin\\\n" });
 	spawn_with(block_and_set, &stop, (struct weir_go_opts){ .name = "éééééééééééééééééééé" });
 	join();
