@@ -108,6 +108,11 @@ claim_one(
 			claim_finish(seg, claim, REASON_SEIZED, 0);
 		return STALE_QUEUE;
 	}
+	/* Again, for either a stop sees this job running and waits for it, or it must not start. */
+	if (unlikely(prospect == A_JOB && !is_open(seg, flags))) {
+		claim_finish(seg, claim, REASON_SEIZED, 0);
+		return NOTHING;
+	}
 	return prospect;
 }
 
