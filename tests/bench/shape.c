@@ -49,7 +49,7 @@ parse_shape(int argc, char **argv)
 			shape.size = number(option, 64, 1 << 20) / 64 * 64;
 			break;
 		case 't':
-			shape.milliseconds = number(option, 1, 20000);
+			shape.milliseconds = number(option, 1, 60000);
 			break;
 		case 'w':
 			shape.workers = number(option, 1, MAX_PROCESSES / 2 - 1);
