@@ -30,8 +30,8 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct cursor {
 	uint32_t word, offered, untried;
 } cursor;
 
-static void
-hint_free(struct segment *seg, uint32_t word, uint32_t bits)
+void
+permit_hint(struct segment *seg, uint32_t word, uint32_t bits)
 {
 	uint64_t old = peek(&seg->free_map[word]);
 
@@ -175,7 +175,7 @@ free_slot(struct segment *seg, uint32_t index, uint64_t *state)
 	if (!slot_move(&seg->slots[index], state, free_state(generation_of(*state) + 1)))
 		return false;
 	STEP("permit.freed");
-	hint_free(seg, index / SLOTS_PER_WORD, UINT32_C(1) << index % SLOTS_PER_WORD);
+	permit_hint(seg, index / SLOTS_PER_WORD, UINT32_C(1) << index % SLOTS_PER_WORD);
 	STEP("permit.hinted");
 	return true;
 }
@@ -225,6 +225,6 @@ permit_restore_hints(struct segment *seg)
 		for (uint32_t i = first; i < MIN(first + SLOTS_PER_WORD, n); i++)
 			bits |= (uint32_t)(phase_of(atomic_load(&seg->slots[i].state)) == FREE) << (i - first);
 		if (bits != 0)
-			hint_free(seg, first / SLOTS_PER_WORD, bits);
+			permit_hint(seg, first / SLOTS_PER_WORD, bits);
 	}
 }

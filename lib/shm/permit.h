@@ -14,6 +14,8 @@ bool permit_release(struct segment *, uint32_t index, uint64_t *state);
 
 /* Whether n permits seem to be had. */
 bool permit_has_room(const struct segment *, uint32_t n);
+/* Says where free slots are: some in one word of the free map, or all. */
+void permit_hint(struct segment *, uint32_t word, uint32_t bits);
 void permit_restore_hints(struct segment *);
 
 #endif

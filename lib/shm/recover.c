@@ -5,6 +5,7 @@
  * their entries. Each step may be repeated, so if brokerd dies in a pass the next one just makes another.
  */
 #include <stdlib.h>
+#include <string.h>
 
 #include "lib/shm/admit.h"
 #include "lib/shm/bell.h"
@@ -18,13 +19,22 @@
 /* As entry.culprit: nobody knows which of its jobs it died of. */
 #define NO_CULPRIT UINT64_MAX
 
+enum { SURVEY_AHEAD = 16 };
+
 struct pass {
 	bool dead[MAX_ENTRIES];
 	struct inquest {
 		uint32_t started;
 		uint64_t any_started, blamed_id;
 	} inquests[MAX_ENTRIES];
+	/* The slots that the dead own, wait for or may have left unannounced. The dead add none. */
+	uint32_t nconcerned, concerned[MAX_SLOTS];
 };
+
+static struct pass the_pass; /* static, so that recovery needs no memory */
+
+#define FOREACH_CONCERNED(i, pass) \
+	for (const uint32_t *(i) = (pass)->concerned; (i) < (pass)->concerned + (pass)->nconcerned; (i)++)
 
 static bool
 has_died(struct segment *seg, uint32_t index)
@@ -44,18 +54,53 @@ has_started(const struct slot *slot)
 	return peek(&slot->progress) & STARTED;
 }
 
+static bool
+caller_has_died(const struct pass *pass, const struct slot *slot, uint64_t state)
+{
+	return holds_job(state) && (state & CALLED) && pass->dead[once(slot->caller) % MAX_ENTRIES];
+}
+
+static bool
+is_concerned(const struct pass *pass, const struct slot *slot, uint64_t state)
+{
+	return pass->dead[owner_of(state)] || caller_has_died(pass, slot, state) || phase_of(state) == HANDED ||
+	    (phase_of(state) == QUEUED && (state & FRONT));
+}
+
+/* The only look at every slot, which is most of the time that recovery takes. It mends the free map on the way. */
+static void
+survey(struct segment *seg, struct pass *pass)
+{
+	uint32_t free_bits = 0;
+
+	pass->nconcerned = 0;
+	for (uint32_t i = 0, n = slot_count(seg); i < n; i++) {
+		uint64_t state = atomic_load(&seg->slots[i].state);
+
+		if (i + SURVEY_AHEAD < n)
+			__builtin_prefetch(&seg->slots[i + SURVEY_AHEAD]);
+		if (is_concerned(pass, &seg->slots[i], state))
+			pass->concerned[pass->nconcerned++] = i;
+		free_bits |= (uint32_t)(phase_of(state) == FREE) << i % SLOTS_PER_WORD;
+		if (free_bits != 0 && ((i + 1) % SLOTS_PER_WORD == 0 || i + 1 == n)) {
+			permit_hint(seg, i / SLOTS_PER_WORD, free_bits);
+			free_bits = 0;
+		}
+	}
+}
+
 /* The verdict is written before any job is moved: a second pass would find the last of several running alone. */
 static void
 find_culprits(struct segment *seg, struct pass *pass)
 {
-	for (uint32_t i = 0, n = slot_count(seg); i < n; i++) {
-		uint64_t state = atomic_load(&seg->slots[i].state);
+	FOREACH_CONCERNED(i, pass) {
+		uint64_t state = atomic_load(&seg->slots[*i].state);
 		struct inquest *inquest = &pass->inquests[owner_of(state)];
 
-		if (phase_of(state) != RUNNING || !pass->dead[owner_of(state)] || !has_started(&seg->slots[i]))
+		if (phase_of(state) != RUNNING || !pass->dead[owner_of(state)] || !has_started(&seg->slots[*i]))
 			continue;
 		inquest->started++;
-		inquest->any_started = ticket_of(state, i);
+		inquest->any_started = ticket_of(state, *i);
 	}
 	for (uint32_t i = BROKER; i < MAX_ENTRIES; i++)
 		if (pass->dead[i] && atomic_load(&seg->entries[i].culprit) == 0)
@@ -96,8 +141,7 @@ take_back(struct segment *seg, struct pass *pass, uint32_t index, uint64_t *stat
 {
 	struct slot *slot = &seg->slots[index];
 
-	if (holds_job(*state) && (*state & CALLED) && pass->dead[once(slot->caller) % MAX_ENTRIES] &&
-	    !slot_move(slot, state, *state & ~(uint64_t)CALLED))
+	if (caller_has_died(pass, slot, *state) && !slot_move(slot, state, *state & ~(uint64_t)CALLED))
 		return false;
 	if (!pass->dead[owner_of(*state)])
 		return true;
@@ -118,20 +162,18 @@ take_back(struct segment *seg, struct pass *pass, uint32_t index, uint64_t *stat
 static void
 take_back_slots(struct segment *seg, struct pass *pass)
 {
-	uint32_t n = slot_count(seg);
+	FOREACH_CONCERNED(i, pass) {
+		uint64_t state = atomic_load(&seg->slots[*i].state);
 
-	for (uint32_t i = 0; i < n; i++) {
-		uint64_t state = atomic_load(&seg->slots[i].state);
-
-		while (!take_back(seg, pass, i, &state))
+		while (!take_back(seg, pass, *i, &state))
 			continue;
 	}
 	STEP("recover.taken-back");
 	/* Leaders last: they are what says that the rest of a batch was accepted. */
-	for (uint32_t i = 0; i < n; i++) {
-		uint64_t state = atomic_load(&seg->slots[i].state);
+	FOREACH_CONCERNED(i, pass) {
+		uint64_t state = atomic_load(&seg->slots[*i].state);
 
-		while (phase_of(state) == COMMITTED && pass->dead[owner_of(state)] && !queue_committed(seg, i, &state))
+		while (phase_of(state) == COMMITTED && pass->dead[owner_of(state)] && !queue_committed(seg, *i, &state))
 			continue;
 	}
 }
@@ -166,56 +208,47 @@ strike_off(uint32_t index, void *arg)
  * jump the queue. Without memory for the list, order is given up and all that the dead had queued is loosened.
  */
 static void
-restore_rings(struct segment *seg, const bool dead[MAX_ENTRIES])
+restore_rings(struct segment *seg, const struct pass *pass)
 {
 	uint64_t *unnamed = calloc(seg->geometry.max_cap, sizeof(*unnamed));
-	uint32_t n = slot_count(seg);
 	struct lane lane;
 	bool any = false;
 
-	for (uint32_t i = 0; i < n; i++) {
-		uint64_t state = atomic_load(&seg->slots[i].state);
+	FOREACH_CONCERNED(i, pass) {
+		uint64_t state = atomic_load(&seg->slots[*i].state);
 
 		if (phase_of(state) != QUEUED && phase_of(state) != HANDED)
 			continue;
-		lane = lane_of(seg, &seg->slots[i], state);
+		lane = lane_of(seg, &seg->slots[*i], state);
 		if (state & FRONT)
 			ring_announce(&lane, state);
-		else if (phase_of(state) == QUEUED && !dead[owner_of(state)])
+		else if (phase_of(state) == QUEUED && !pass->dead[owner_of(state)])
 			continue;
 		else if (unnamed == NULL)
-			ring_loosen(seg, &lane, ticket_of(state, i));
+			ring_loosen(seg, &lane, ticket_of(state, *i));
 		else
-			any = (unnamed[i] = ticket_of(state, i)) != 0;
+			any = (unnamed[*i] = ticket_of(state, *i)) != 0;
 	}
 	for (uint32_t i = 0; any && i <= seg->geometry.max_queues * PRIORITIES; i++) {
 		lane = i == 0 ? inbox_lane(seg) : ready_lane(seg, (i - 1) / PRIORITIES, (i - 1) % PRIORITIES);
 		ring_walk(seg, &lane, strike_off, &(struct roll_call){ seg, unnamed, i == 0 });
 	}
-	for (uint32_t i = 0; any && i < n; i++) {
-		uint64_t state = atomic_load(&seg->slots[i].state);
-
-		lane = lane_of(seg, &seg->slots[i], state);
-		if (unnamed[i] != 0)
-			ring_loosen(seg, &lane, unnamed[i]);
+	FOREACH_CONCERNED(i, pass) {
+		if (any && unnamed[*i] != 0) {
+			lane = lane_of(seg, &seg->slots[*i], atomic_load(&seg->slots[*i].state));
+			ring_loosen(seg, &lane, unnamed[*i]);
+		}
 	}
 	free(unnamed);
-}
-
-static void
-restore_hints(struct segment *seg, const bool dead[MAX_ENTRIES])
-{
-	restore_rings(seg, dead);
-	permit_restore_hints(seg);
 	STEP("recover.hinted");
 }
 
 void
 broker_restore_hints(struct segment *seg)
 {
-	static const bool nobody[MAX_ENTRIES];
-
-	restore_hints(seg, nobody);
+	memset(the_pass.dead, 0, sizeof(the_pass.dead));
+	survey(seg, &the_pass);
+	restore_rings(seg, &the_pass);
 }
 
 static void
@@ -241,32 +274,33 @@ report_death(
 static int
 recover(struct segment *seg, bool starting, void (*report)(const struct death *, void *), void *arg)
 {
-	static struct pass pass; /* static, so that recovery needs no memory */
+	struct pass *pass = &the_pass;
 	uint32_t n = entry_count(seg);
 	int deaths = 0;
 
 	for (uint32_t i = 0; i < MAX_ENTRIES; i++) {
-		if (!(pass.dead[i] = i == BROKER ? starting : i >= FIRST_CLIENT && i < n && has_died(seg, i)))
+		if (!(pass->dead[i] = i == BROKER ? starting : i >= FIRST_CLIENT && i < n && has_died(seg, i)))
 			continue;
 		STEP("recover.found");
-		pass.inquests[i] = (struct inquest){ 0 };
+		pass->inquests[i] = (struct inquest){ 0 };
 		disarm(seg, i);
 		deaths++;
 	}
 	if (deaths == 0)
 		return 0;
-	find_culprits(seg, &pass);
+	survey(seg, pass);
+	find_culprits(seg, pass);
 	/* Tokens first, so that the jobs can start as soon as they are back. */
-	turn_recover(seg, pass.dead);
-	take_back_slots(seg, &pass);
-	queue_recover(seg, pass.dead);
-	restore_hints(seg, pass.dead);
+	turn_recover(seg, pass->dead);
+	take_back_slots(seg, pass);
+	queue_recover(seg, pass->dead);
+	restore_rings(seg, pass);
 	wake_everyone(seg);
 	for (uint32_t i = FIRST_CLIENT; i < n; i++) {
-		if (!pass.dead[i])
+		if (!pass->dead[i])
 			continue;
 		if (report != NULL)
-			report_death(&seg->entries[i], &pass.inquests[i], report, arg);
+			report_death(&seg->entries[i], &pass->inquests[i], report, arg);
 		registry_release(seg, i);
 		STEP("recover.released");
 	}

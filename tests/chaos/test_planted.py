@@ -20,7 +20,7 @@ BUGS = [
     bug(
         "recovery names the queued jobs that no ring does",
         "lib/shm/recover.c",
-        "ring_loosen(seg, &lane, unnamed[i]);",
+        "ring_loosen(seg, &lane, unnamed[*i]);",
         "continue;",
         "kill submit.accepted",
         "no ring names it",
@@ -36,7 +36,7 @@ BUGS = [
     bug(
         "recovery takes back a dead worker's share of the concurrency",
         "lib/shm/recover.c",
-        "turn_recover(seg, pass.dead);",
+        "turn_recover(seg, pass->dead);",
         "",
         "kill turn.taken",
         "concurrency is held by no process|stuck",
@@ -76,8 +76,11 @@ BUGS = [
     bug(
         "a live worker keeps its jobs",
         "lib/shm/recover.c",
-        "if (!pass->dead[owner_of(*state)])",
-        "if (!pass->dead[owner_of(*state)] && phase_of(*state) != RUNNING)",
+        ["return pass->dead[owner_of(state)] ||", "if (!pass->dead[owner_of(*state)])"],
+        [
+            "return pass->dead[owner_of(state)] || phase_of(state) == RUNNING ||",
+            "if (!pass->dead[owner_of(*state)] && phase_of(*state) != RUNNING)",
+        ],
         "-f kill submit.accepted",
         "run twice|altered: |attempts: ",
     ),
@@ -118,8 +121,10 @@ BUGS = [
 
 def plant(folder, file, old, new):
     text = (SOURCE / file).read_text()
-    assert text.count(old) == 1, f"{file} has changed; say here how to take this rule out of it now"
-    (folder / "planted.c").write_text(text.replace(old, new))
+    for before, after in [(old, new)] if isinstance(old, str) else zip(old, new):
+        assert text.count(before) == 1, f"{file} has changed; say here how to take this rule out of it now"
+        text = text.replace(before, after)
+    (folder / "planted.c").write_text(text)
     compiler = [*shlex.split(os.environ["CC"]), "-std=gnu11", "-w", "-fPIC", "-shared", "-DWEIR_STEPS"]
     headers = ["-include", BUILD / "config.h", f"-I{SOURCE}", f"-I{SOURCE}/include"]
     library = [PROGRAMS / ".libs/libstepped.so", f"-Wl,-rpath,{PROGRAMS}/.libs"]

@@ -4,6 +4,8 @@
 	(leader[index] != 0 && PHASE(state[INDEX(leader[index] - 1)]) == COMMITTED && \
 	    GENERATION(state[INDEX(leader[index] - 1)]) == (leader[index] - 1) >> 2)
 
+byte concerned; /* brokerd's own: the slots that its survey picked */
+
 /* Round 0 is take_back(), and round 1 queues the leaders. */
 inline take_back(round)
 {
@@ -39,7 +41,7 @@ inline restore_ring(lane)
 {
 	do
 	:: s < slots ->
-		w = state[s];
+		w = (concerned & BIT(s) -> state[s] : 0);
 		if
 		:: WAITS(lane, w) && (w & FRONT) -> ring_announce(lane)
 		:: WAITS(lane, w) && !(w & FRONT) && (lane == INBOX || (dead & BIT(OWNER(w)))) ->
@@ -64,16 +66,24 @@ inline restore_ring(lane)
 	od
 }
 
-inline restore_hints()
+#define IS_CONCERNED(w) \
+	((dead & BIT(OWNER(w))) || (HOLDS_JOB(w) && (w & CALLED) && (dead & BIT(caller[s]))) || PHASE(w) == HANDED || \
+	    (PHASE(w) == QUEUED && (w & FRONT)))
+
+inline survey()
 {
-	restore_ring(READY);
-	restore_ring(INBOX);
+	concerned = 0;
 	do
-	:: atomic { s < slots -> set = set | (PHASE(state[s]) == FREE) << s; s++ }
+	:: atomic {
+		s < slots ->
+		concerned = concerned | (IS_CONCERNED(state[s]) -> BIT(s) : 0);
+		set = set | (PHASE(state[s]) == FREE) << s;
+		s++
+	}
 	:: else -> break
 	od;
 	if
-	:: set != 0 && without != RESTORE_FREE_MAP -> hint_free(set)
+	:: set != 0 && without != RESTORE_FREE_MAP -> permit_hint(set)
 	:: else
 	fi;
 	atomic { s = 0; set = 0 }
@@ -95,16 +105,20 @@ inline recover()
 		registered = (without == RELEASE_LAST -> registered & ~dead : registered);
 		STEP
 	};
+	survey();
 	do
 	:: dead != 0 && round < 1 + batches ->
 		do
-		:: s < slots -> take_back(round)
+		:: s < slots && (concerned & BIT(s)) -> take_back(round)
+		:: atomic { s < slots && !(concerned & BIT(s)) -> s++ }
 		:: else -> break
 		od;
 		atomic { s = 0; round++ }
 	:: else -> round = 0; break
 	od;
-	restore_hints();
+	restore_ring(READY);
+	restore_ring(INBOX);
+	concerned = 0;
 	do
 	:: bells && dead != 0 && without != WAKE_EVERYONE && s < ENTRIES - FIRST_PRODUCER ->
 		entry_wake(FIRST_PRODUCER + s);

@@ -1,7 +1,7 @@
 /* permit.pml - lib/shm/permit.c, with one word in the free map, and the ways in which claim.c lets a slot go. */
 byte free_map, map_readers;
 
-inline hint_free(bits)
+inline permit_hint(bits)
 {
 	atomic { free_map = free_map | (bits); map_readers = 0; STEP }
 }
@@ -17,7 +17,7 @@ inline free_slot()
 		fi
 	};
 	if
-	:: ok -> hint_free(BIT(s))
+	:: ok -> permit_hint(BIT(s))
 	:: else
 	fi
 }
