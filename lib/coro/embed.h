@@ -55,8 +55,6 @@ WEIR_API bool weir_coro_checkpoint(void);
 WEIR_API void weir_coro_nopreempt(void);
 WEIR_API void weir_coro_preempt(void);
 
-WEIR_API int weir_coro_idle_procs(void);
-
 /* Where the id of this coroutine's job is kept (0: none), for dumps, traces and reports. */
 WEIR_API void weir_coro_label(const _Atomic uint64_t *job);
 WEIR_API const _Atomic uint64_t *weir_coro_current_label(void); /* async-signal-safe; may be NULL */

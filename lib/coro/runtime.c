@@ -343,12 +343,6 @@ count_procs(struct runtime *rt)
 	return rt->proc_count;
 }
 
-static size_t
-count_idle_procs(struct runtime *rt)
-{
-	return PEEK(rt->idle_count);
-}
-
 size_t
 weir_coro_count(void)
 {
@@ -359,10 +353,4 @@ int
 weir_coro_procs(void)
 {
 	return (int)measure(count_procs);
-}
-
-int
-weir_coro_idle_procs(void)
-{
-	return (int)measure(count_idle_procs);
 }

@@ -135,7 +135,6 @@ struct queue_settings {
 };
 void broker_configure(struct segment *, uint32_t index, const struct queue_settings *);
 void broker_set_paused(struct segment *, uint32_t queue, bool);
-bool broker_is_paused(const struct segment *, uint32_t queue);
 /* Lower `delayed` only after publishing the job, so that the queue never looks empty in between. */
 void broker_set_stored(struct segment *, uint32_t index, uint64_t delayed, uint64_t dead_letters, bool dead_full);
 /* Counts n jobs as accepted (WEIR_QUEUED), or as having ended outside any slot. */

@@ -153,12 +153,6 @@ broker_set_paused(struct segment *seg, uint32_t queue, bool paused)
 	bell_wake_all(seg, &seg->queues[queue].work);
 }
 
-bool
-broker_is_paused(const struct segment *seg, uint32_t queue)
-{
-	return atomic_load(&seg->queues[queue].flags) & QUEUE_PAUSED;
-}
-
 void
 broker_set_stored(struct segment *seg, uint32_t index, uint64_t delayed, uint64_t dead_letters, bool dead_full)
 {
