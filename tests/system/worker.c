@@ -26,6 +26,22 @@ call_self(struct weir_job *job)
 	return weir_job_reply(job, &rc, sizeof(rc));
 }
 
+static void
+wait_for_ever(void *arg)
+{
+	(void)arg;
+	tell(weir_sleep(WEIR_NEVER));
+}
+
+static int
+leave_a_child(struct weir_job *job)
+{
+	struct weir_go_opts opts = WEIR_GO_OPTS_INIT;
+
+	opts.context = weir_job_context(job);
+	return weir_go(wait_for_ever, NULL, &opts);
+}
+
 static int
 act(struct weir_job *job, void *arg)
 {
@@ -63,6 +79,9 @@ act(struct weir_job *job, void *arg)
 		weir_panic("on %s", "purpose");
 	case 'c':
 		rc = call_self(job);
+		break;
+	case 'l':
+		rc = leave_a_child(job);
 		break;
 	case 'r': /* fails once */
 		weir_job_retry_after(job, 0);
@@ -158,6 +177,18 @@ a_panic_fails_its_job_alone(void **state)
 	assert_served();
 	await_in_flight(1);
 	assert_int_equal(counts().running, 1);
+}
+
+static void
+what_a_handler_starts_in_its_context_ends_with_the_job(void **state)
+{
+	(void)state;
+	spawn_worker(act, 1, 1);
+	assert_ends(submit("l", OPTS(.attempts = 1)), WEIR_DONE, "");
+	assert_int_equal(hear(), -ECANCELED);
+	assert_ends(submit("l", OPTS(.attempts = 1, .timeout = PATIENCE)), WEIR_DONE, "");
+	assert_int_equal(hear(), -ECANCELED);
+	assert_ends(submit("z", OPTS(.attempts = 1)), WEIR_DONE, "");
 }
 
 static void
@@ -392,6 +423,7 @@ main(void)
 		CASE(a_thousand_jobs_run_at_once, NULL),
 		CASE(one_p_serves_beside_a_spinning_and_a_blocked_job, NULL),
 		CASE(a_panic_fails_its_job_alone, NULL),
+		CASE(what_a_handler_starts_in_its_context_ends_with_the_job, NULL),
 		CASE(a_cancel_or_a_timeout_ends_the_context_of_that_job_alone, NULL),
 		CASE(
 		    a_job_that_outlasts_kill_after_costs_its_worker_and_no_other_job, "[queue q]\nkill_after = 50ms\n"),
