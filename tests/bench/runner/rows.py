@@ -163,7 +163,7 @@ SECTIONS = [
         "quiet",
         "The share of a core that brokerd, a worker and a producer use together",
         [
-            Row("steady", "1,000 jobs a second", weir("-r1000", "steady", "cpu"), at_most=5),
+            Row("steady", "1,000 jobs/s", weir("-r1000", "steady", "cpu"), at_most=5),
             Row(
                 "semaphore",
                 "bare semaphore",
@@ -194,10 +194,10 @@ SECTIONS = [
         "backlog",
         "A million delayed jobs",
         [
-            Row("memory", "brokerd's peak memory", backlog("memory"), at_most=64),
-            Row("start", "start after a stop", backlog("start"), at_most=2000),
-            Row("restart", "start after a kill", backlog("restart"), at_most=2000),
-            Row("cold", "start, nothing cached", backlog("cold"), at_most=2000),
+            Row("memory", "peak memory", backlog("memory"), at_most=64),
+            Row("start", "start, stopped", backlog("start"), at_most=2000),
+            Row("restart", "start, killed", backlog("restart"), at_most=2000),
+            Row("cold", "start, uncached", backlog("cold"), at_most=2000),
         ],
         once=True,
     ),
@@ -208,8 +208,8 @@ SECTIONS = [
         "The runtime by itself, with one P",
         [
             Row("parked", "each of 1M parked", runtime("parked", "rss"), at_most=5 * 1024),
-            Row("delay", "beside spin and read", runtime("delay", "max"), at_most=30),
-            Row("sleepers", "1,000 sleep 100 ms", runtime("sleepers", "weir_sleep"), at_most=1000),
+            Row("delay", "behind spin, read", runtime("delay", "max"), at_most=30),
+            Row("sleepers", "1k sleep 100 ms", runtime("sleepers", "weir_sleep"), at_most=1000),
         ],
         once=True,
     ),
@@ -228,7 +228,7 @@ SECTIONS = [
         "The same for a minute",
         [
             Row("requests", "requests", http(60, "minute"), at_least=1_000_000),
-            Row("memory", "weir-http's peak memory", http(60, "memory"), at_most=64),
+            Row("memory", "peak memory", http(60, "memory"), at_most=64),
         ],
         once=True,
     ),
@@ -237,7 +237,7 @@ SECTIONS = [
         "From one broker to another, through one nats-server",
         [
             Row("libnats", "libnats", nats("weir-nats"), nats("libnats"), at_least=0.7),
-            Row("cpu", "both bridges' CPU time a job", nats("weir-nats", "bridge-cpu")),
+            Row("cpu", "CPU time a job", nats("weir-nats", "bridge-cpu")),
         ],
     ),
     Section(
@@ -246,7 +246,7 @@ SECTIONS = [
         [
             Row(
                 "memory",
-                "both bridges' memory, 20 s against 2",
+                "memory, 20 s/2 s",
                 nats("weir-nats", "memory", 20),
                 nats("weir-nats", "memory", 2),
                 at_most=1.5,
