@@ -211,7 +211,6 @@ SECTIONS = [
             Row("delay", "behind spin, read", runtime("delay", "max"), at_most=30),
             Row("sleepers", "1k sleep 100 ms", runtime("sleepers", "weir_sleep"), at_most=1000),
         ],
-        once=True,
     ),
     Section(
         "commands",
